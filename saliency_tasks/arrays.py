@@ -1,0 +1,61 @@
+"""The array types that stages exchange, and conversions between their sizes and ranges."""
+
+from typing import Any, TypeAlias
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Image: TypeAlias = Array  # RGB uint8 (H, W, 3), C-contiguous
+Map: TypeAlias = Array  # uint8 (H, W); 255 is the most salient
+Mask: TypeAlias = Array  # bool (H, W)
+
+WORKING_SIDE = 512
+"""Methods see images of at most this long side. The public benchmark sets fit unchanged."""
+
+
+def as_image(image: ArrayLike) -> Image:
+    """Check a caller's image. Grey is accepted, and becomes three equal channels."""
+    pixels = np.asarray(image)
+    if pixels.ndim == 2:
+        pixels = np.stack([pixels] * 3, axis=-1)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise ValueError(
+            f"an image must be RGB uint8 of shape (H, W, 3), not {pixels.dtype} {pixels.shape}"
+        )
+    return np.ascontiguousarray(pixels)
+
+
+def fitted_shape(shape: tuple[int, ...], side: int) -> tuple[int, int]:
+    """The (height, width) with the same proportions and a long side of at most `side`."""
+    scale = min(1.0, side / max(shape[:2]))
+    return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
+
+
+def resize(array: Array, shape: tuple[int, ...]) -> Array:
+    """Resize bilinearly. To reduce without aliasing, use `shrink`."""
+    if array.shape[:2] == tuple(shape[:2]):
+        return array
+    return cv2.resize(array, (int(shape[1]), int(shape[0])), interpolation=cv2.INTER_LINEAR)
+
+
+def shrink(image: Array, side: int = WORKING_SIDE) -> Array:
+    """Reduce by area to a long side of at most `side`."""
+    height, width = fitted_shape(image.shape, side)
+    if (height, width) == image.shape[:2]:
+        return image
+    # Halving has a vectorised path in OpenCV, several times as fast as any other factor.
+    while image.shape[0] >= 4 * height and image.shape[1] >= 4 * width:
+        even = image[: image.shape[0] // 2 * 2, : image.shape[1] // 2 * 2]
+        image = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
+
+
+def to_map(values: Array) -> Map:
+    """Stretch finite values over 0..255. Where all are equal nothing stands out: all are 0."""
+    low, high = float(values.min()), float(values.max())
+    if high - low <= 1e-6 * max(abs(low), abs(high)):
+        return np.zeros(values.shape, np.uint8)
+    scale = 255 / (high - low)
+    return cv2.convertScaleAbs(values, alpha=scale, beta=-low * scale).reshape(values.shape)

@@ -1,0 +1,27 @@
+"""The one compile policy for numba loops."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Enough to vectorise sums. Unlike full fastmath, NaN and infinity keep their meaning.
+_REORDERING = {"reassoc", "contract", "nsz", "arcp"}
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    # Serial and without the GIL: Dask owns the parallelism.
+    jit = numba.njit(nogil=True, cache=True, error_model="numpy", **options)
+    return cast(Function, jit(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop with exact floating-point semantics."""
+    return _compile(function)
+
+
+def reordering_kernel(function: Function) -> Function:
+    """Compile a loop whose floating-point sums may be reordered, so that they vectorise."""
+    return _compile(function, fastmath=_REORDERING)

@@ -1,0 +1,1 @@
+"""Built-in methods, one algorithm per module. `saliency_tasks.registry` names them."""

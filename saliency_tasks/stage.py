@@ -1,0 +1,83 @@
+"""Stages: the pure steps that methods are made of, and the recipes that identify them."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A pure function of one image's upstream values: `function(*inputs, **params)`.
+
+    Stages with equal recipes are equal, so methods that build the same step share its result.
+
+    Attributes:
+        name: Names the Dask tasks, the folder in the store and the counts in the summary.
+        function: Must not change its inputs. `None` marks a source, whose value is given.
+        params: Everything else that the result depends on, as JSON values.
+        version: Raise it whenever the same inputs start to give another result.
+        stored: Whether the result is kept by default. If so it is one array of a fixed dtype.
+        view: Draws the result as a uint8 picture, given `(result, *inputs)`. Results that are
+            pictures already need none.
+        fingerprint: Stands for what `function` holds beyond its parameters, such as weights.
+    """
+
+    name: str
+    function: Callable[..., Any] | None = None
+    inputs: tuple["Stage", ...] = ()
+    params: Mapping[str, Any] = field(default_factory=dict)
+    version: int = field(default=1, kw_only=True)
+    stored: bool = field(default=True, kw_only=True)
+    view: Callable[..., Any] | None = field(default=None, kw_only=True)
+    fingerprint: str = field(default="", kw_only=True)
+
+    @cached_property
+    def recipe(self) -> str:
+        """A hash of everything that decides the result, other than the sources' values."""
+        upstream = [stage.recipe for stage in self.inputs]
+        parts = [self.name, self.version, dict(self.params), self.fingerprint, upstream]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+    def __call__(self, *values: Any) -> Any:
+        if self.function is None:
+            raise LookupError(f"no value was given for the source {self.name!r}")
+        return self.function(*values, **self.params)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stage) and self.recipe == other.recipe
+
+    def __hash__(self) -> int:
+        return hash(self.recipe)
+
+    def __repr__(self) -> str:
+        return f"Stage({self.name}, {self.recipe})"
+
+
+def source(name: str) -> Stage:
+    """A stage that stands for a value given from outside."""
+    return Stage(name, stored=False)
+
+
+def in_order(targets: Iterable[Stage]) -> list[Stage]:
+    """The targets and all that they need, each once and after its inputs."""
+    ordered: dict[Stage, None] = {}
+
+    def visit(stage: Stage) -> None:
+        if stage not in ordered:
+            for upstream in stage.inputs:
+                visit(upstream)
+            ordered[stage] = None
+
+    for target in targets:
+        visit(target)
+    return list(ordered)
+
+
+def compute(target: Stage, known: dict[Stage, Any]) -> Any:
+    """The value of `target` for one image. `known` holds the sources, and gains every result."""
+    if target not in known:
+        known[target] = target(*(compute(upstream, known) for upstream in target.inputs))
+    return known[target]
