@@ -1,0 +1,144 @@
+"""Zip archives, read in place by byte ranges. A member is named `archive.zip!/member`."""
+
+import io
+import re
+import struct
+import threading
+import zipfile
+import zlib
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from storage.errors import BadInput, StorageFault
+from storage.folder.backend import backend
+from storage.folder.entry import Entry, Replaced
+
+MAX_MEMBER_BYTES = 1 << 30
+_SEPARATOR = re.compile(r"(?<=\.zip)!/", re.IGNORECASE)
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and the extra field
+_LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
+_ENCRYPTED, _UTF8 = 0x1, 0x800
+_KEPT_DIRECTORIES = 16
+_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError)
+
+
+class _Directory(NamedTuple):
+    archive: Entry
+    members: dict[str, tuple[zipfile.ZipInfo, int]]  # each with the offset at which it ends
+
+
+_directories: OrderedDict[str, _Directory] = OrderedDict()
+_lock = threading.Lock()
+
+
+def split_member(url: str) -> tuple[str, str | None]:
+    """The archive and the member's name, or `url` and None if it names no member."""
+    archive, *member = _SEPARATOR.split(url, maxsplit=1)
+    return archive, member[0] if member else None
+
+
+def members(url: str) -> Iterator[Entry]:
+    """The files in an archive, by their names there, which may be absolute or hold ".."."""
+    archive, found = _load(url)
+    for name, (info, _) in found.items():
+        yield Entry(name, info.file_size, archive.modified, archive.version)
+
+
+def stat_member(url: str, name: str) -> Entry:
+    archive, found = _directory(url, check=True)
+    if name not in found:
+        raise FileNotFoundError(f"{url} holds no {name}")
+    return Entry(name.rpartition("/")[2], found[name][0].file_size, *archive[2:])
+
+
+def read_member(url: str, name: str) -> bytes:
+    """One request, which also proves that the directory in memory is still the archive's."""
+    with suppress(Replaced, FileNotFoundError):
+        return _unpack(url, name, _directory(url, check=False))
+    try:
+        return _unpack(url, name, _directory(url, check=True))
+    except Replaced:
+        raise StorageFault(f"{url} keeps changing: wait until it is written") from None
+
+
+def _directory(url: str, *, check: bool) -> _Directory:
+    with _lock:
+        known = _directories.get(url)
+        if known is None or (check and known.archive != backend(url).stat(url)):
+            known = _directories[url] = _load(url)
+        _directories.move_to_end(url)
+        if len(_directories) > _KEPT_DIRECTORIES:
+            _directories.popitem(last=False)
+        return known
+
+
+def _load(url: str) -> _Directory:
+    archive = backend(url).stat(url)
+    try:
+        with zipfile.ZipFile(_RangeReader(url, archive)) as opened:
+            infos = sorted(opened.infolist(), key=lambda info: info.header_offset)
+    except Replaced:
+        raise StorageFault(f"{url} keeps changing: wait until it is written") from None
+    except (*_DAMAGE, NotImplementedError) as error:
+        if isinstance(error.__context__, StorageFault):  # zipfile blames the file for any OSError
+            raise error.__context__ from None
+        raise BadInput(f"{url} is not a whole zip archive: fetch it again") from error
+    spans = pairwise([*(info.header_offset for info in infos), archive.size])
+    found = {_name(info): (info, stop) for info, (_, stop) in zip(infos, spans, strict=True)}
+    return _Directory(archive, {k: v for k, v in found.items() if not k.endswith("/")})
+
+
+def _name(info: zipfile.ZipInfo) -> str:
+    name = info.filename
+    if not info.flag_bits & _UTF8:
+        with suppress(UnicodeError):  # macOS writes UTF-8 without saying so
+            name = name.encode("cp437").decode()
+    return name.replace("\\", "/")
+
+
+def _unpack(url: str, name: str, directory: _Directory) -> bytes:
+    if name not in directory.members:
+        raise FileNotFoundError(f"{url} holds no {name}")
+    info, stop = directory.members[name]
+    if info.flag_bits & _ENCRYPTED:
+        raise BadInput(f"{name} is encrypted: unpack {url} first")
+    # Only these two methods can be unpacked up to a bound, whatever size the archive claims.
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise BadInput(f"{name} is not compressed with Deflate: unpack {url} first")
+    if max(info.file_size, info.compress_size) > MAX_MEMBER_BYTES:
+        raise BadInput(f"{name} unpacks to over {MAX_MEMBER_BYTES >> 20} MiB: unpack {url} first")
+    start = max(info.header_offset, 0)
+    stop = min(stop, start + _LONGEST_HEADER + info.compress_size)
+    try:
+        if stop <= start:
+            raise zipfile.BadZipFile("members overlap")
+        packed = io.BytesIO(backend(url).read_range(url, start, stop, directory.archive.version))
+        packed.seek(sum(_LOCAL_HEADER.unpack(packed.read(_LOCAL_HEADER.size))), io.SEEK_CUR)
+        return zipfile.ZipExtFile(packed, "r", info).read(info.file_size + 1)
+    except _DAMAGE as error:
+        raise BadInput(f"{name} is damaged in {url}: fetch the archive again") from error
+
+
+class _RangeReader(io.RawIOBase):
+    """One version of a file, seekable wherever it is kept."""
+
+    def __init__(self, url: str, entry: Entry) -> None:
+        self._url, self._entry, self._position = url, entry, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._entry.size)[whence]
+        if position < 0:
+            raise OSError("seek before the start of the file")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> Any:
+        start, end = self._position, self._entry.size
+        stop = end if size < 0 else min(start + size, end)
+        if stop <= start:
+            return b""
+        self._position = stop
+        return backend(self._url).read_range(self._url, start, stop, self._entry.version)

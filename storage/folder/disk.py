@@ -1,0 +1,140 @@
+"""Files on a local or network file system, named by absolute paths."""
+
+import errno
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from stat import S_ISDIR, S_ISLNK, S_ISREG
+from typing import BinaryIO
+
+from storage.errors import BadInput, StorageFault
+from storage.folder.entry import Entry, Replaced
+
+_MISSING = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_CREATE_ATTEMPTS = 100
+
+
+def read(path: str) -> bytes:
+    with _reading(path):
+        return Path(path).read_bytes()
+
+
+def read_range(path: str, start: int, stop: int, version: str) -> bytes:
+    with _reading(path), Path(path).open("rb", buffering=0) as file:
+        if _entry(path, os.fstat(file.fileno())).version != version:
+            raise Replaced(path)
+        return os.pread(file.fileno(), stop - start, start)
+
+
+def stat(path: str) -> Entry:
+    with _reading(path):
+        status = Path(path).stat()
+    if not S_ISREG(status.st_mode):
+        raise FileNotFoundError(f"{path} is not a file")
+    return _entry(Path(path).name, status)
+
+
+def write(path: str, data: bytes | memoryview) -> None:
+    with writer(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def writer(path: str) -> Iterator[BinaryIO]:
+    target = Path(path)
+    temporary = target.with_name(f".{os.urandom(8).hex()}.partial")
+    with _writing(path):
+        try:
+            with _create(temporary) as file:
+                yield file
+            temporary.replace(target)
+        except BaseException:
+            with suppress(OSError):
+                temporary.unlink()
+            raise
+
+
+def delete(folder: str, paths: Iterable[str]) -> None:
+    parents: set[Path] = set()
+    for path in map(Path, paths):
+        with _writing(str(path)), suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+        parents.add(path.parent)
+    root = Path(folder)
+    for parent in parents:
+        with suppress(OSError):  # rmdir refuses a folder that is not empty
+            while parent != root:
+                parent.rmdir()
+                parent = parent.parent
+
+
+def walk(folder: str, skip: Callable[[str], bool]) -> Iterator[Entry]:
+    """Every file below `folder`, following links except those that lead back up."""
+    pending = [("", (Path(folder).resolve(),))] if os.path.isdir(folder) else []  # noqa: PTH112
+    while pending:
+        prefix, trail = pending.pop()
+        for name, status in _children(trail[-1]):
+            if S_ISREG(status.st_mode) or S_ISLNK(status.st_mode):
+                yield _entry(prefix + name, status)
+            elif S_ISDIR(status.st_mode) and not skip(prefix + name):
+                real = (trail[-1] / name).resolve()
+                if not any(visited.is_relative_to(real) for visited in trail):
+                    pending.append((f"{prefix}{name}/", (*trail, real)))
+
+
+def _children(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """What a folder holds. Whatever is deleted meanwhile is left out."""
+    with suppress(FileNotFoundError), _reading(str(folder)):
+        # With a descriptor, the kernel does not walk the folder's path again for each file.
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            with os.scandir(descriptor) as children:
+                for child in children:
+                    try:
+                        yield child.name, child.stat()
+                    except OSError as error:
+                        if child.is_symlink():  # a broken link is listed, and fails when read
+                            yield child.name, child.stat(follow_symlinks=False)
+                        elif error.errno != errno.ENOENT:
+                            raise
+        finally:
+            os.close(descriptor)
+
+
+def _entry(name: str, status: os.stat_result) -> Entry:
+    version = f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+    return Entry(name, status.st_size, status.st_mtime, version)
+
+
+def _create(path: Path) -> BinaryIO:
+    # A concurrent delete may prune the parents between their making and the file's.
+    for _ in range(_CREATE_ATTEMPTS):
+        with suppress(FileNotFoundError):
+            return path.open("xb")
+        with suppress(FileNotFoundError, FileExistsError):
+            path.parent.mkdir(parents=True)
+    return path.open("xb")
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise BadInput(f"Cannot read {path}: permission denied") from error
+    except OSError as error:
+        if error.errno in _MISSING:
+            raise FileNotFoundError(f"{path} does not exist") from error
+        raise StorageFault(f"Cannot read {path}: {error.strerror}") from error
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:  # raised by the code that fills the file, not by the system
+            raise
+        kind = BadInput if error.errno == errno.ENAMETOOLONG else StorageFault
+        raise kind(f"Cannot write {path}: {error.strerror}") from error
