@@ -1,0 +1,77 @@
+"""Local ternary patterns on the nine pairs of a colour space's channels.
+
+Pair `3 * i + j` compares a centre pixel in channel i with five neighbours in channel j. Each
+neighbour gives a digit: 0 if it is lower by a tenth of the centre or more, 2 if it is that much
+higher, and otherwise 1. A black centre has a threshold of 0, where the three cases overlap: there
+an equal neighbour gives 1, so that flat black has the code of any other flat area.
+"""
+
+import numpy as np
+
+from saliency_tasks.arrays import Array, Image
+from saliency_tasks.colour import Space, to_planes
+from saliency_tasks.kernel import kernel
+from saliency_tasks.superpixels.regions import read_only, region_count
+
+CODES = 3**5
+PAIRS = 9
+
+
+def texture_maps(image: Image, *, space: Space = "rgb") -> Array:
+    """Every pixel's code for each pair, as uint8 (9, H, W) in 0..242."""
+    return _binned_codes(image, space, CODES).copy()
+
+
+def texture_histograms(
+    image: Image, labels: Array, *, space: Space = "rgb", bins: int = 75
+) -> Array:
+    """Each region's histogram of codes for each pair: float32 (n, 9, bins), each summing to 1."""
+    if labels.shape != image.shape[:2]:
+        raise ValueError(f"labels of shape {labels.shape} do not fit an image of {image.shape}")
+    if not 1 <= bins <= CODES:
+        raise ValueError(f"ask for 1 to {CODES} bins, not {bins}")
+    counts = np.zeros((region_count(labels), PAIRS, bins), np.int32)
+    _count(_binned_codes(image, space, bins), read_only(labels), counts)
+    areas = counts[:, :1].sum(axis=2, keepdims=True)
+    return np.divide(counts, areas, dtype=np.float32)
+
+
+def _binned_codes(image: Image, space: Space, bins: int) -> Array:
+    height, width = image.shape[:2]
+    padded = np.pad(to_planes(image, space), ((0, 0), (1, 1), (1, 1)), mode="edge")
+    codes = np.empty((PAIRS, height, width + 2), np.uint8)
+    _encode(padded.reshape(3, -1), width + 2, bins, codes.reshape(PAIRS, -1))
+    return codes[:, :, :width]
+
+
+@kernel
+def _encode(planes: Array, stride: int, bins: int, codes: Array) -> None:
+    for pair in range(PAIRS):
+        centres, around, out = planes[pair // 3, stride + 1 :], planes[pair % 3], codes[pair]
+        # The nearest pixels to five points on the unit circle, anticlockwise from the east.
+        east, north, north_west = around[stride + 2 :], around[1:], around
+        south_west, south = around[2 * stride :], around[2 * stride + 1 :]
+        for pixel in range(len(out) - 2):
+            centre = centres[pixel]
+            slack = np.uint8(np.uint8(max(centre, np.uint8(1)) - 1) // np.uint8(10))
+            low = np.uint8(centre - slack)
+            high = np.uint8(centre + min(slack, np.uint8(255 - centre)))
+            code = np.uint8(0)
+            for value in (
+                south[pixel],
+                south_west[pixel],
+                north_west[pixel],
+                north[pixel],
+                east[pixel],
+            ):
+                code = np.uint8(3 * code + (value >= low) + (value > high))
+            out[pixel] = np.uint16(code * np.uint8(bins)) // np.uint16(CODES)
+
+
+@kernel
+def _count(codes: Array, labels: Array, counts: Array) -> None:
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            label = labels[y, x]
+            for pair in range(PAIRS):
+                counts[label, pair, codes[pair, y, x]] += 1

@@ -1,0 +1,78 @@
+"""The graph whose nodes are regions, as dense (n, n) matrices."""
+
+import numpy as np
+
+from saliency_tasks.arrays import Array
+from saliency_tasks.kernel import kernel
+from saliency_tasks.superpixels.regions import read_only, region_count
+
+
+def adjacency(labels: Array) -> Array:
+    """Which regions share a pixel edge: symmetric bool (n, n), false on the diagonal."""
+    count = region_count(labels)
+    touching = np.zeros((count, count), bool)
+    _mark_touching(read_only(labels), touching)
+    return touching | touching.T
+
+
+def border_regions(labels: Array) -> Array:
+    """Which regions touch the top, bottom, left and right of the image, as bool (4, n)."""
+    touching = np.zeros((4, region_count(labels)), bool)
+    for side, edge in enumerate((labels[0], labels[-1], labels[:, 0], labels[:, -1])):
+        touching[side, edge] = True
+    return touching
+
+
+def pairwise_distances(points: Array) -> Array:
+    """The Euclidean distances between (n, features) points, as float32 (n, n)."""
+    squares = np.zeros((len(points), len(points)), np.float32)
+    _add_squared_differences(np.array(points.T, np.float32, order="C"), squares)
+    return np.sqrt(squares, out=squares)
+
+
+def geodesic_distances(edges: Array, lengths: Array) -> Array:
+    """The shortest paths along bool (n, n) edges of the given lengths, as float32 (n, n).
+
+    Lengths must not be negative. Regions that no path joins are infinitely far apart.
+    """
+    distances = np.where(edges, lengths, np.inf).astype(np.float32, order="C")
+    np.fill_diagonal(distances, 0)
+    _floyd_warshall(distances, np.empty(len(distances), np.float32))
+    return distances
+
+
+@kernel
+def _mark_touching(labels: Array, touching: Array) -> None:
+    height, width = labels.shape
+    for y in range(height):
+        for x in range(1, width):
+            if labels[y, x] != labels[y, x - 1]:
+                touching[labels[y, x], labels[y, x - 1]] = True
+    for y in range(1, height):
+        for x in range(width):
+            if labels[y, x] != labels[y - 1, x]:
+                touching[labels[y, x], labels[y - 1, x]] = True
+
+
+@kernel
+def _add_squared_differences(features: Array, squares: Array) -> None:
+    for one in range(len(squares)):
+        for feature in range(len(features)):
+            value = features[feature, one]
+            for other in range(len(squares)):
+                difference = features[feature, other] - value
+                squares[one, other] += difference * difference
+
+
+@kernel
+def _floyd_warshall(distances: Array, onward: Array) -> None:
+    count = len(distances)
+    for via in range(count):
+        # A copy cannot overlap the row being written, so the inner loop vectorises.
+        for end in range(count):
+            onward[end] = distances[via, end]
+        for start in range(count):
+            first_leg = distances[start, via]
+            if first_leg < np.inf:
+                for end in range(count):
+                    distances[start, end] = min(distances[start, end], first_leg + onward[end])
