@@ -1,0 +1,84 @@
+"""Scoring against PySODMetrics, and relighting against scikit-image, on real maps and images."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import py_sod_metrics
+from skimage.color import lab2rgb, rgb2lab
+
+from benchmarks.timing import print_table, sample, seconds_each, use_one_core
+from saliency_tasks import relight, score
+from saliency_tasks.metrics import evaluate, prepare_mask
+
+SHARING = 20  # maps to a mask, as under the 20 gains
+
+
+def reference_scores(saliency: np.ndarray, mask: np.ndarray) -> dict[str, float]:
+    """PySODMetrics' MAE, F, S, E and weighted F of a uint8 map and mask, under our names."""
+    results = {}
+    with warnings.catch_warnings(action="ignore"):
+        for name in ("MAE", "Fmeasure", "Smeasure", "Emeasure", "WeightedFmeasure"):
+            measure = getattr(py_sod_metrics, name)()
+            measure.step(saliency, mask)
+            results |= measure.get_results()
+    f, e = results["fm"], results["em"]
+    return {
+        "mae": results["mae"],
+        "s_measure": results["sm"],
+        "weighted_f": results["wfm"],
+        "max_f": f["curve"].max(),
+        "mean_f": f["curve"].mean(),
+        "adaptive_f": f["adp"],
+        "max_e": e["curve"].max(),
+        "mean_e": e["curve"].mean(),
+        "adaptive_e": e["adp"],
+    }
+
+
+def reference_gain(image: np.ndarray, factor: float) -> np.ndarray:
+    """The gain protocol in scikit-image's float64 Lab."""
+    lab = rgb2lab(image)
+    lab[..., 0] = np.clip(lab[..., 0] * factor, 0, 100)
+    with warnings.catch_warnings(action="ignore"):  # it reports colours outside the gamut
+        return np.rint(lab2rgb(lab) * 255).astype(np.uint8)
+
+
+def _score_sharing(pair: tuple[np.ndarray, np.ndarray]) -> None:
+    prepared = prepare_mask(pair[1] > 128)
+    for _ in range(SHARING):
+        evaluate(pair[0], prepared)
+
+
+def main(data: Path) -> None:
+    use_one_core()
+    masks = sample(data / "ECSSD" / "ground_truth_mask", 40, "L")
+    pairs = list(zip(sample(data / "ECSSD-maps" / "HS", 40, "L"), masks, strict=True))
+    images = sample(data / "ECSSD" / "images", 20)
+    scoring = seconds_each(lambda pair: reference_scores(*pair), pairs)
+    relighting = seconds_each(lambda image: reference_gain(image, 0.5), images)
+    timings = [
+        ("Score one map", "PySODMetrics", scoring, seconds_each(lambda pair: score(*pair), pairs)),
+        (
+            f"Score a map, {SHARING} to a mask",
+            "PySODMetrics",
+            scoring,
+            seconds_each(_score_sharing, pairs) / SHARING,
+        ),
+        ("Gain", "scikit-image", relighting, seconds_each(lambda x: relight(x, 0.5), images)),
+    ]
+    print_table(
+        ["Work", "Peer", "Peer, ms", "Ours, ms", "Times as fast"],
+        [(work, peer, 1e3 * slow, 1e3 * fast, slow / fast) for work, peer, slow, fast in timings],
+    )
+
+    both = [(score(*pair), reference_scores(*pair)) for pair in pairs]
+    print_table(
+        ["Metric", "Largest difference from PySODMetrics"],
+        [(name, max(abs(ours[name] - peer[name]) for ours, peer in both)) for name in both[0][1]],
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

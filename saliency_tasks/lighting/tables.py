@@ -1,0 +1,41 @@
+"""What the kinds of light share: the sRGB curve, look-up tables and seeds."""
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from saliency_tasks.arrays import Array, Image
+from saliency_tasks.kernel import kernel
+from saliency_tasks.views import read_only
+
+
+def _decode(values: Array) -> Array:
+    encoded = values / 255
+    return np.where(encoded > 0.04045, ((encoded + 0.055) / 1.055) ** 2.4, encoded / 12.92)
+
+
+LINEAR = _decode(np.arange(256))
+"""The linear light of each sRGB value."""
+_ROUNDS_UP = _decode(np.arange(255) + 0.5)
+
+
+def encode(linear: Array) -> Array:
+    """The nearest uint8 sRGB values of linear light, clipped."""
+    return np.searchsorted(_ROUNDS_UP, linear).astype(np.uint8)
+
+
+def generator_for(image: Image) -> np.random.Generator:
+    """Random numbers that depend on the pixels alone."""
+    return np.random.default_rng(xxh3_64_intdigest(np.ascontiguousarray(image).data))
+
+
+def look_up(table: Array, keys: Array, image: Image) -> Image:
+    """`table[keys, image]`, for a uint8 (256, 256) table and uint8 keys of the image's shape."""
+    result = np.empty(image.shape, np.uint8)
+    _look_up(table, read_only(keys).ravel(), read_only(image).ravel(), result.ravel())
+    return result
+
+
+@kernel
+def _look_up(table: Array, keys: Array, values: Array, result: Array) -> None:
+    for index in range(len(values)):
+        result[index] = table[keys[index], values[index]]

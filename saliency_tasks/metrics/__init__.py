@@ -1,0 +1,22 @@
+"""The metrics of salient object detection, with the defaults of PySODMetrics.
+
+`prepare_mask` once for each mask, `evaluate` for each map, and `Totals` over a data set.
+`score` does all three for one pair of arrays.
+"""
+
+from saliency_tasks.metrics.evaluation import evaluate
+from saliency_tasks.metrics.masks import PreparedMask, prepare_mask
+from saliency_tasks.metrics.rows import METRICS, ROW_WIDTH, SUMMARY_METRICS
+from saliency_tasks.metrics.scoring import score
+from saliency_tasks.metrics.totals import Totals
+
+__all__ = [
+    "METRICS",
+    "ROW_WIDTH",
+    "SUMMARY_METRICS",
+    "PreparedMask",
+    "Totals",
+    "evaluate",
+    "prepare_mask",
+    "score",
+]

@@ -1,0 +1,70 @@
+"""One map against one prepared mask."""
+
+import numpy as np
+
+from saliency_tasks.arrays import Array, Map, resize
+from saliency_tasks.kernel import kernel
+from saliency_tasks.metrics.masks import PreparedMask
+from saliency_tasks.metrics.rows import LEVELS, METRICS, ROW_WIDTH
+from saliency_tasks.metrics.structure import s_measure
+from saliency_tasks.metrics.thresholds import threshold_scores
+from saliency_tasks.metrics.weighted import weighted_f
+from saliency_tasks.views import read_only
+
+_VALUES = np.arange(LEVELS)
+_LANES = 4  # Neighbours count in different tables, or a flat map would wait on one counter.
+
+
+def evaluate(saliency: Map, prepared: PreparedMask, *, stretch: bool = True) -> Array:
+    """The float64 row of one uint8 map: its `METRICS`, then the counts that the curves need.
+
+    A map of another size is resized bilinearly. With `stretch`, a map that is not constant is
+    then stretched to its full range.
+    """
+    if saliency.dtype != np.uint8 or saliency.ndim != 2:
+        raise ValueError(f"a map must be uint8 (H, W), not {saliency.dtype} {saliency.shape}")
+    saliency = read_only(resize(saliency, prepared.shape))
+    lanes = np.zeros((4, _LANES, 2 * LEVELS), np.uint32)
+    _count(saliency, read_only(prepared.cost), *prepared.split, lanes)
+    by_quadrant = lanes.sum(axis=1, dtype=np.uint32).astype(np.int64).reshape(4, 2, LEVELS)
+    counts = by_quadrant.sum(axis=0)
+
+    present = (counts[0] + counts[1]).nonzero()[0]
+    low, high = int(present[0]), int(present[-1])
+    if low == high or not stretch:
+        low, high = 0, LEVELS - 1
+    span, size, area = high - low, saliency.size, int(counts[1].sum())
+    false_alarms, hits = (counts @ (_VALUES - low)).tolist()
+    twice_mean = -(-2 * (false_alarms + hits) // size)  # rounded up
+
+    row = np.empty(ROW_WIDTH)
+    merged = row[len(METRICS) :].reshape(2, LEVELS)
+    levels = _stretched_levels(low, high)
+    for side in range(2):
+        merged[side] = np.bincount(levels, counts[side, low : high + 1], LEVELS)
+    scores = {
+        "mae": (false_alarms + span * area - hits) / (span * size),
+        "s_measure": s_measure(by_quadrant, low, span),
+        "weighted_f": weighted_f(saliency, prepared, area, low, span),
+        **threshold_scores(counts, merged, low + min(twice_mean, span)),
+    }
+    row[: len(METRICS)] = [scores[name] for name in METRICS]
+    return row
+
+
+def _stretched_levels(low: int, high: int) -> Array:
+    """The level of each value from `low` to `high`, rounded step by step as PySODMetrics does."""
+    values = _VALUES[low : high + 1] / 255
+    return ((values - values[0]) / (values[-1] - values[0]) * 255).astype(np.intp)
+
+
+@kernel
+def _count(saliency: Array, cost: Array, split_y: int, split_x: int, counts: Array) -> None:
+    height, width = saliency.shape
+    for y in range(height):
+        for side in range(2):
+            start, stop = (split_x, width) if side else (0, split_x)
+            values, costs = saliency[y][start:stop], cost[y][start:stop]
+            tables = counts[2 * (y >= split_y) + side]
+            for x in range(len(values)):
+                tables[x & (_LANES - 1), np.uint16(values[x] + LEVELS * (costs[x] == 0))] += 1

@@ -1,0 +1,111 @@
+"""All that scoring needs to know of a mask, worked out once for every method and light."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from saliency_tasks.arrays import Array, Mask
+from saliency_tasks.kernel import kernel
+
+REACH = 3
+"""The radius of the blur in the weighted F-measure."""
+COST_ONE = 2**15 - 1
+_HALVING_DISTANCE = 5
+
+# Every step that can lead from within the blur's reach to the nearest object pixel. Among equally
+# long steps the leftmost and then the topmost comes first, as in SciPy's distance transform.
+_STEPS = np.array(
+    sorted(
+        ((dy, dx) for dy in range(-REACH - 1, REACH + 2) for dx in range(-REACH - 1, REACH + 2)),
+        key=lambda step: (step[0] ** 2 + step[1] ** 2, step[1], step[0]),
+    )
+)
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedMask:
+    """A mask, in about two bytes a pixel.
+
+    Attributes:
+        cost: uint16 (H, W). 0 on the object; elsewhere what a false alarm costs in the weighted
+            F-measure, from 1 beside the object to 2 far from it, in units of 1 / `COST_ONE`.
+        total_cost: The sum of `cost`.
+        split: The first row and column past the object's centroid.
+        box: The object's left, top, width and height.
+        halo: int32 (2, n). The pixels within `REACH` of the object, and the object pixel nearest
+            to each, as flat indices into the box grown by `REACH` on every side.
+    """
+
+    cost: Array
+    total_cost: int
+    split: tuple[int, int]
+    box: tuple[int, int, int, int]
+    halo: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.cost.shape
+
+    @property
+    def nbytes(self) -> int:
+        return self.cost.nbytes + self.halo.nbytes
+
+
+def prepare_mask(mask: Mask) -> PreparedMask:
+    """Prepare a bool (H, W) mask for `evaluate`."""
+    # Compared, not viewed: the booleans of a 1-bit picture may hold 255.
+    inside = np.ascontiguousarray(mask != 0).view(np.uint8)
+    left, top, width, height = cv2.boundingRect(inside)
+    if not width:
+        far = np.full(mask.shape, 2 * COST_ONE, np.uint16)
+        no_halo = np.empty((2, 0), np.int32)
+        return PreparedMask(far, 2 * COST_ONE * far.size, (0, 0), (0, 0, 0, 0), no_halo)
+    cost = _false_alarm_cost(inside)
+    tight = inside[top : top + height, left : left + width]
+    split = _centroid(tight, top, axis=1) + 1, _centroid(tight, left, axis=0) + 1
+    halo = _halo(tight, top, left, mask.shape)
+    return PreparedMask(cost, int(cv2.sumElems(cost)[0]), split, (left, top, width, height), halo)
+
+
+def _centroid(tight: Array, start: int, *, axis: int) -> int:
+    counts = cv2.reduce(tight, axis, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
+    return round(int(counts @ np.arange(start, start + len(counts))) / int(counts.sum()))
+
+
+def _false_alarm_cost(inside: Array) -> Array:
+    outside = inside ^ 1
+    values = cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    # Beyond this the cost is 2 to the last bit, and the exponential would crawl through denormals.
+    np.minimum(values, 20 * _HALVING_DISTANCE, out=values)
+    values *= np.float32(-np.log(2) / _HALVING_DISTANCE)
+    np.exp(values, out=values)
+    values *= -COST_ONE
+    values += 2 * COST_ONE + 0.5
+    cost = values.astype(np.uint16)
+    cost *= outside
+    return cost
+
+
+def _halo(tight: Array, top: int, left: int, shape: tuple[int, ...]) -> Array:
+    grown = np.pad(tight, REACH)
+    near = cv2.dilate(grown, np.ones((2 * REACH + 1,) * 2, np.uint8)) - grown
+    # The blur sees no error beyond the image's edges.
+    near[: max(REACH - top, 0)] = near[shape[0] - top + REACH :] = 0
+    near[:, : max(REACH - left, 0)] = near[:, shape[1] - left + REACH :] = 0
+    halo = np.empty((2, cv2.countNonZero(near)), np.int32)
+    halo[0] = np.flatnonzero(near.view(bool))
+    _find_nearest(grown, _STEPS, halo)
+    return halo
+
+
+@kernel
+def _find_nearest(inside: Array, steps: Array, halo: Array) -> None:
+    height, width = inside.shape
+    for index in range(halo.shape[1]):
+        row, column = halo[0, index] // width, halo[0, index] % width
+        for step in range(steps.shape[0]):
+            y, x = row + steps[step, 0], column + steps[step, 1]
+            if 0 <= y < height and 0 <= x < width and inside[y, x]:
+                halo[1, index] = y * width + x
+                break

@@ -1,0 +1,57 @@
+"""Scores of a data set, gathered row by row."""
+
+from math import sqrt
+
+import numpy as np
+
+from saliency_tasks.arrays import Array
+from saliency_tasks.metrics.rows import CURVES, LEVELS, METRICS, ROW_WIDTH
+from saliency_tasks.metrics.thresholds import BETA_SQUARED, FIXED_ONE, sum_curves
+from saliency_tasks.views import read_only
+
+
+class Totals:
+    """Sums up to a billion rows of `evaluate`, in constant memory.
+
+    The results are the same to the last bit however the rows are ordered or grouped.
+    """
+
+    def __init__(self) -> None:
+        self.n = 0
+        self._scalars = np.zeros(len(METRICS), np.int64)
+        self._curves = np.zeros((len(CURVES), LEVELS), np.int64)
+        self._squared_mae = 0
+
+    def add(self, rows: Array) -> None:
+        """Count in (n, `ROW_WIDTH`) rows."""
+        rows = read_only(np.asarray(rows, np.float64))
+        if rows.ndim != 2 or rows.shape[1] != ROW_WIDTH:
+            raise ValueError(f"rows of scores must have shape (n, {ROW_WIDTH}), not {rows.shape}")
+        scalars = np.rint(rows[:, : len(METRICS)] * FIXED_ONE).astype(np.int64)
+        self.n += len(rows)
+        self._scalars += scalars.sum(axis=0)
+        self._curves += sum_curves(rows)
+        self._squared_mae += sum(mae * mae for mae in scalars[:, METRICS.index("mae")].tolist())
+
+    def curves(self) -> dict[str, Array]:
+        """Mean `precision`, `recall`, `f` and `e`; entry t is for the pixels at level t or more."""
+        return dict(zip(CURVES, self._mean(self._curves), strict=True))
+
+    def summary(self) -> dict[str, float]:
+        """Each of `SUMMARY_METRICS`."""
+        precision, recall, f, e = self._mean(self._curves)
+        pooled = (1 + BETA_SQUARED) * precision * recall
+        np.divide(pooled, BETA_SQUARED * precision + recall, out=pooled, where=pooled > 0)
+        mae = int(self._scalars[METRICS.index("mae")])
+        return {
+            "max_f": float(f.max()),
+            "pooled_f": float(pooled.max()),
+            "max_e": float(e.max()),
+            **dict(zip(METRICS, self._mean(self._scalars).tolist(), strict=True)),
+            "mae_std": sqrt(self.n * self._squared_mae - mae**2) / (self.n * FIXED_ONE),
+        }
+
+    def _mean(self, sums: Array) -> Array:
+        if not self.n:
+            raise ValueError("no image was scored, so there is no mean")
+        return sums / float(self.n * FIXED_ONE)
