@@ -1,0 +1,47 @@
+"""Arrays to PNG and JPEG files."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+from PIL import Image
+
+from storage.decoding.levels import Bytes
+
+_PNG_COLOUR_TYPES = {(): 0, (3,): 2, (4,): 6}
+_UP_FILTER = 2
+
+
+def encode_png(array: Bytes) -> bytes:
+    """A PNG of uint8 grey (H, W), RGB (H, W, 3) or RGBA (H, W, 4).
+
+    Each row is stored as its difference from the one above, in run-length mode. On maps this is
+    both faster and smaller than the quick settings of Pillow and OpenCV.
+    """
+    colour_type = _PNG_COLOUR_TYPES.get(array.shape[2:])
+    if array.dtype != np.uint8 or array.ndim < 2 or colour_type is None or not array.size:
+        raise ValueError(f"Expected uint8 grey, RGB or RGBA, not {array.dtype} {array.shape}")
+    height, width = array.shape[:2]
+    rows = array.reshape(height, -1)
+    filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
+    filtered[:, 0] = _UP_FILTER
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    chunks = {
+        b"IHDR": struct.pack(">IIBBxxx", width, height, 8, colour_type),
+        b"IDAT": deflate.compress(filtered.data) + deflate.flush(),
+        b"IEND": b"",
+    }
+    parts = [b"\x89PNG\r\n\x1a\n"]
+    for kind, body in chunks.items():
+        parts += [len(body).to_bytes(4), kind, body, zlib.crc32(body, zlib.crc32(kind)).to_bytes(4)]
+    return b"".join(parts)
+
+
+def encode_jpeg(array: Bytes, quality: int = 90) -> bytes:
+    """A JPEG of uint8 grey (H, W) or RGB (H, W, 3), at a quality from 1 to 100."""
+    file = io.BytesIO()
+    Image.fromarray(array).save(file, "JPEG", quality=quality)
+    return file.getvalue()

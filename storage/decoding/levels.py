@@ -1,0 +1,76 @@
+"""From Pillow's many modes and NumPy's many types to 8-bit arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from storage.errors import BadInput
+
+Bytes = NDArray[np.uint8]
+
+_STRIP_PIXELS = 1 << 18
+_OVERSHOOT = 0.1  # how far bicubic resizing may push a float outside [0, 1]
+_FAINTEST_FLOAT_PEAK = 32  # below it, fractions are unscaled scores rather than 8-bit levels
+_CHANNEL_NOISE = 64  # how far JPEG compression may push the channels of a grey apart
+
+
+def to_array(picture: Image.Image) -> Bytes:
+    """The pixels of an L or RGB picture, copied in strips, as a whole copy would need three."""
+    width, height = picture.size
+    rows = max(1, _STRIP_PIXELS // width)
+    if rows >= height:
+        return np.array(picture)
+    pixels = np.empty((height, width, 3) if picture.mode == "RGB" else (height, width), np.uint8)
+    for top in range(0, height, rows):
+        pixels[top : top + rows] = picture.crop((0, top, width, min(top + rows, height)))
+    return pixels
+
+
+def split_alpha(picture: Image.Image) -> tuple[Image.Image, Image.Image | None]:
+    """Any picture as an L or RGB one, and its opacity unless it is opaque throughout."""
+    if picture.mode.startswith(("I", "F")):
+        return Image.fromarray(to_levels(np.asarray(picture))), None
+    mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
+    alpha = None
+    if picture.has_transparency_data:
+        picture = _converted(picture, "LA" if mode == "L" else "RGBA")
+        alpha = picture.getchannel("A")
+        if alpha.getextrema() == (255, 255):
+            alpha = None
+    return _converted(picture, mode), alpha
+
+
+def to_grey(picture: Image.Image) -> Bytes:
+    return to_array(_converted(picture, "L"))
+
+
+def is_coloured(picture: Image.Image) -> bool:
+    """Whether an L or RGB picture holds more colour than noise can explain."""
+    if picture.mode == "L":
+        return False
+    red, green, blue = map(np.asarray, picture.split())
+    spread = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+    return bool(spread.max() > _CHANNEL_NOISE)
+
+
+def to_levels(values: NDArray[Any]) -> Bytes:
+    """Booleans, floats in [0, 1] or [0, 255], and 8- or 16-bit integers, as levels 0 to 255."""
+    low, high = float(values.min()), float(values.max())
+    is_float = values.dtype.kind == "f"
+    if not np.isfinite([low, high]).all():
+        raise BadInput("Some values are NaN or infinite: save finite values in [0, 1]")
+    if values.dtype.kind == "b" or (is_float and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT):
+        values = np.rint(values.astype(np.float64).clip(0, 1) * 255)
+    elif is_float and low >= 0 and _FAINTEST_FLOAT_PEAK <= high <= 255:
+        values = np.rint(values)
+    elif is_float or low < 0 or high > 0xFFFF:
+        raise BadInput(f"The values run from {low:g} to {high:g}: scale them to [0, 1]")
+    elif high > 255:
+        values = values >> 8
+    return values.astype(np.uint8, order="C")
+
+
+def _converted(picture: Image.Image, mode: str) -> Image.Image:
+    return picture if picture.mode == mode else picture.convert(mode)

@@ -1,0 +1,58 @@
+"""Ground-truth masks, in the many ways that tools save them."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from storage.decoding import npy
+from storage.decoding.files import load_upright
+from storage.decoding.levels import Bytes, is_coloured, split_alpha, to_grey
+from storage.decoding.maps import decode_map
+from storage.errors import BadInput
+
+Mask = NDArray[np.bool_]
+
+_THRESHOLD = 128  # the object is above it, as in PySODMetrics
+_LOWEST_GRADE = 21  # one vote in twelve, the faintest object in PASCAL-S
+_BLACK, _WHITE = 32, 224
+
+
+def decode_mask(data: bytes) -> Mask:
+    """The mask as bool (H, W), true on the object."""
+    if npy.is_npy(data):
+        return _from_grey(decode_map(data))
+    original = load_upright(data)
+    picture, alpha = split_alpha(original)
+    if alpha is not None:
+        return _from_alpha(to_grey(picture), to_grey(alpha))
+    if is_coloured(picture):
+        return _from_colour(picture, exact=original.mode == "P")
+    return _from_grey(to_grey(picture))
+
+
+def _from_grey(grey: Bytes) -> Mask:
+    peak = int(grey.max())
+    if 1 < peak < _LOWEST_GRADE:
+        raise BadInput(
+            f"The mask's values end at {peak}, like class labels: save the object as 255 on 0"
+        )
+    return grey > (0 if peak == 1 else _THRESHOLD)
+
+
+def _from_alpha(grey: Bytes, alpha: Bytes) -> Mask:
+    """The object is what is opaque, unless a black and white mask is drawn there."""
+    if alpha.min() == alpha.max():
+        return _from_grey(grey) if alpha.any() or grey.min() < grey.max() else alpha > 0
+    opaque = _from_grey(alpha)
+    shown = grey[opaque]
+    black, white = np.count_nonzero(shown < _BLACK), np.count_nonzero(shown >= _WHITE)
+    is_drawn = black and white and black + white > 0.95 * shown.size
+    return opaque & (grey > _THRESHOLD) if is_drawn else opaque
+
+
+def _from_colour(picture: Image.Image, *, exact: bool) -> Mask:
+    """Objects painted in any colours on black. Only a palette is free of blended edges."""
+    strength = np.maximum.reduce([np.asarray(channel) for channel in picture.split()])
+    if strength.min() >= _BLACK and picture.getcolors(1) is None:
+        raise BadInput("The mask is in colour with no black background: save it as white on black")
+    return strength >= (_BLACK if exact else strength.max() / 2)
