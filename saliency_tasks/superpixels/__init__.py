@@ -7,8 +7,10 @@ from saliency_tasks.superpixels.clustering import SuperpixelCount, slico, superp
 from saliency_tasks.superpixels.graph import (
     adjacency,
     border_regions,
+    colour_distances,
     geodesic_distances,
     pairwise_distances,
+    widen,
 )
 from saliency_tasks.superpixels.regions import (
     paint,
@@ -17,12 +19,14 @@ from saliency_tasks.superpixels.regions import (
     region_centroids,
     region_count,
     region_means,
+    stretch,
 )
 
 __all__ = [
     "SuperpixelCount",
     "adjacency",
     "border_regions",
+    "colour_distances",
     "geodesic_distances",
     "paint",
     "paint_map",
@@ -32,5 +36,7 @@ __all__ = [
     "region_count",
     "region_means",
     "slico",
+    "stretch",
     "superpixels",
+    "widen",
 ]

@@ -9,12 +9,11 @@ assigned to them once.
 import math
 from typing import Annotated, TypeAlias
 
-import cv2
 import numpy as np
 from annotated_types import Ge, Le
 
 from saliency_tasks.arrays import Array, Image, resize
-from saliency_tasks.colour import to_lab
+from saliency_tasks.colour import to_planes
 from saliency_tasks.kernel import kernel
 from saliency_tasks.stage import Stage
 from saliency_tasks.superpixels.connectivity import connect
@@ -45,10 +44,9 @@ def slico(image: Image, *, count: int) -> Array:
     step = max(1.0, math.sqrt(height * width / count))
     rows = min(max(1, round(height / step)), count)
     columns = min(max(1, round(count / rows)), width)
-    lab = to_lab(image)
 
     reduced_shape = min(height, rows * _REDUCED_STEP), min(width, columns * _REDUCED_STEP)
-    reduced = _planes(resize(lab, reduced_shape))
+    reduced = to_planes(resize(image, reduced_shape), "lab")
     cell_rows = np.arange(reduced_shape[0]) * rows // reduced_shape[0]
     cell_columns = np.arange(reduced_shape[1]) * columns // reduced_shape[1]
     labels = (cell_rows[:, None] * columns + cell_columns).astype(np.uint16)
@@ -62,7 +60,7 @@ def slico(image: Image, *, count: int) -> Array:
             labels = _nearest_centres(reduced, centres, rows, columns)
             _widen_spreads(reduced, labels, centres)
 
-    labels = _nearest_centres(_planes(lab), centres, rows, columns)
+    labels = _nearest_centres(to_planes(image, "lab"), centres, rows, columns)
     return connect(labels, least_area=int(_LEAST_AREA * labels.size / len(centres)))
 
 
@@ -72,12 +70,6 @@ def draw_outlines(labels: Array, image: Image) -> Image:
     picture[1:][labels[1:] != labels[:-1]] = (255, 255, 0)
     picture[:, 1:][labels[:, 1:] != labels[:, :-1]] = (255, 255, 0)
     return picture
-
-
-def _planes(lab: Array) -> Array:
-    planes = np.empty((3, *lab.shape[:2]), np.uint8)
-    cv2.split(lab, list(planes))
-    return planes
 
 
 def _nearest_centres(planes: Array, centres: Array, rows: int, columns: int) -> Array:

@@ -4,6 +4,10 @@ import numpy as np
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.kernel import kernel
+from saliency_tasks.regions.forest import find_root, singletons
+from saliency_tasks.superpixels.regions import run_starts
+
+_STROKE = 32  # pixels
 
 
 def connect(clusters: Array, *, least_area: int) -> Array:
@@ -12,29 +16,20 @@ def connect(clusters: Array, *, least_area: int) -> Array:
     A piece of fewer than `least_area` pixels joins a neighbour.
     """
     width = clusters.shape[1]
-    flat = clusters.ravel()
-    begins_run = np.ones(flat.size + 1, bool)
-    np.not_equal(flat[1:], flat[:-1], out=begins_run[1:-1])
-    begins_run[::width] = True
-    starts = np.flatnonzero(begins_run)
-    lengths = starts[1:] - starts[:-1]
-    parents = np.arange(len(lengths))
-    numbers = np.empty(len(lengths), np.uint16)
-    _number_runs(flat, width, starts, least_area, parents, lengths.copy(), numbers)
-    return np.repeat(numbers, lengths).reshape(clusters.shape)
-
-
-@kernel
-def _root(parents: Array, run: int) -> int:
-    while parents[run] != run:
-        parents[run] = parents[parents[run]]
-        run = parents[run]
-    return run
+    starts = run_starts(clusters)
+    areas = starts[1:] - starts[:-1]
+    parents = singletons(len(areas))
+    _join_equal(clusters.ravel(), width, starts, parents, areas)
+    _join_small(least_area, width, starts, parents, areas)
+    labels = np.empty(clusters.size + _STROKE, np.uint16)
+    _number(starts, parents, labels)
+    return labels[: clusters.size].reshape(clusters.shape)
 
 
 @kernel
 def _join(parents: Array, areas: Array, one: int, other: int) -> None:
-    first, second = _root(parents, one), _root(parents, other)
+    """Unite two sets. A root is always its set's first run, and holds its area."""
+    first, second = find_root(parents, np.uint32(one)), find_root(parents, np.uint32(other))
     if first != second:
         first, second = min(first, second), max(first, second)
         parents[second] = first
@@ -42,38 +37,39 @@ def _join(parents: Array, areas: Array, one: int, other: int) -> None:
 
 
 @kernel
-def _number_runs(
-    clusters: Array,
-    width: int,
-    starts: Array,
-    least_area: int,
-    parents: Array,
-    areas: Array,
-    numbers: Array,
-) -> None:
-    runs = len(parents)
+def _join_equal(clusters: Array, width: int, starts: Array, parents: Array, areas: Array) -> None:
     above, below = np.int64(0), np.int64(0)
-    while below < runs and starts[below] < width:
+    while starts[below] < width:
         below += 1
-    while below < runs:
+    while below < len(parents):
         if clusters[starts[above]] == clusters[starts[below]]:
             _join(parents, areas, above, below)
         overhang = starts[above + 1] + width - starts[below + 1]
         above += overhang <= 0
         below += overhang >= 0
 
-    for run in range(runs):
-        if areas[_root(parents, run)] < least_area:
-            # The next run or the last one in the row; in a full row, the one that touches it.
-            if starts[run] % width:
-                _join(parents, areas, run, run - 1)
-            elif starts[run + 1] % width:
-                _join(parents, areas, run, run + 1)
 
+@kernel
+def _join_small(least_area: int, width: int, starts: Array, parents: Array, areas: Array) -> None:
+    last = len(parents) - 1
+    for run in range(last + 1):
+        if areas[find_root(parents, np.uint32(run))] >= least_area:
+            continue
+        if starts[run] % width:
+            _join(parents, areas, run, run - 1)
+        # A piece that is still small at the end of a row fills the row, so it touches the next.
+        root = find_root(parents, np.uint32(run))
+        if areas[root] < least_area:
+            _join(parents, areas, run, run + 1 if run < last else max(0, np.int64(root) - 1))
+
+
+@kernel
+def _number(starts: Array, parents: Array, labels: Array) -> None:
     count = 0
-    for run in range(runs):
-        if parents[run] == run:
-            numbers[run] = count
-            count += 1
-        else:
-            numbers[run] = numbers[parents[run]]
+    for run in range(len(parents)):
+        label = count if parents[run] == run else labels[starts[parents[run]]]
+        count += parents[run] == run
+        # Strokes of one length are single stores. The next run paints over what they spill.
+        for start in range(starts[run], starts[run + 1], _STROKE):
+            for pixel in range(_STROKE):
+                labels[np.uint64(start + pixel)] = label

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from saliency_tasks.arrays import Array
+from saliency_tasks.arrays import Array, Image
+from saliency_tasks.colour import to_planes
 from saliency_tasks.kernel import kernel
-from saliency_tasks.superpixels.regions import read_only, region_count
+from saliency_tasks.superpixels.regions import region_count, region_means
+from saliency_tasks.views import read_only
 
 
 def adjacency(labels: Array) -> Array:
@@ -21,6 +23,20 @@ def border_regions(labels: Array) -> Array:
     for side, edge in enumerate((labels[0], labels[-1], labels[:, 0], labels[:, -1])):
         touching[side, edge] = True
     return touching
+
+
+def widen(touching: Array, on_border: Array) -> Array:
+    """Add edges to the neighbours' neighbours, and between all regions on the border."""
+    steps = touching.astype(np.float32)
+    edges = touching | (steps @ steps > 0) | np.outer(on_border, on_border)
+    np.fill_diagonal(edges, False)
+    return edges
+
+
+def colour_distances(labels: Array, image: Image) -> Array:
+    """The CIE Lab distances between the regions' mean colours, as float32 (n, n)."""
+    colours = region_means(labels, np.moveaxis(to_planes(image, "lab"), 0, -1))
+    return pairwise_distances(colours * (100 / 255, 1, 1))
 
 
 def pairwise_distances(points: Array) -> Array:

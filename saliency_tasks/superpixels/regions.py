@@ -4,17 +4,20 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Map, to_map
 from saliency_tasks.kernel import kernel
-
-
-def read_only(array: Array) -> Array:
-    """A contiguous, read-only view, so that fresh and stored arrays share one compiled kernel."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+from saliency_tasks.views import read_only
 
 
 def region_count(labels: Array) -> int:
     return int(labels.max()) + 1
+
+
+def run_starts(labels: Array) -> Array:
+    """The flat index at which each horizontal run of one label starts, and lastly the size."""
+    flat = labels.ravel()
+    begins_run = np.empty(flat.size + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=begins_run[1:-1])
+    begins_run[:: labels.shape[1]] = True
+    return np.flatnonzero(begins_run)
 
 
 def region_areas(labels: Array) -> Array:
@@ -32,10 +35,16 @@ def region_means(labels: Array, values: Array) -> Array:
     """The mean of (H, W) or (H, W, C) values in each region, as float64 (n,) or (n, C)."""
     if values.shape[:2] != labels.shape:
         raise ValueError(f"values of shape {values.shape} do not fit labels of {labels.shape}")
-    channels = values.reshape(labels.size, -1)
-    sums = np.zeros((region_count(labels), channels.shape[1]))
-    _add_values(read_only(labels.ravel()), read_only(channels), sums)
+    planes = values.reshape(labels.size, -1).T
+    sums = np.zeros((region_count(labels), len(planes)))
+    _add_values(read_only(labels.ravel()), read_only(planes), sums)
     return (sums / region_areas(labels)[:, None]).reshape(-1, *values.shape[2:])
+
+
+def stretch(values: Array) -> Array:
+    """Scale (..., n) values to [0, 1] along their last axis. Equal values become 0."""
+    raised = values - values.min(axis=-1, keepdims=True)
+    return raised / np.maximum(raised.max(axis=-1, keepdims=True), 1e-6)
 
 
 def paint(labels: Array, values: Array) -> Array:
@@ -49,23 +58,31 @@ def paint_map(labels: Array, saliency: Array) -> Map:
 
 
 def _moments(labels: Array) -> Array:
+    labels = read_only(labels)
     moments = np.zeros((region_count(labels), 3), np.int64)
-    _add_moments(read_only(labels), moments)
+    _add_moments(labels, run_starts(labels), moments)
     return moments
 
 
 @kernel
-def _add_moments(labels: Array, moments: Array) -> None:
-    for y in range(labels.shape[0]):
-        for x in range(labels.shape[1]):
-            label = labels[y, x]
-            moments[label, 0] += 1
-            moments[label, 1] += y
-            moments[label, 2] += x
+def _add_moments(labels: Array, starts: Array, moments: Array) -> None:
+    width, y = labels.shape[1], 0
+    for run in range(len(starts) - 1):
+        x, length = starts[run] - y * width, starts[run + 1] - starts[run]
+        label = labels[y, x]
+        moments[label, 0] += length
+        moments[label, 1] += length * y
+        moments[label, 2] += length * x + length * (length - 1) // 2
+        y += x + length == width
 
 
 @kernel
-def _add_values(labels: Array, values: Array, sums: Array) -> None:
-    for pixel in range(len(labels)):
-        for channel in range(values.shape[1]):
-            sums[labels[pixel], channel] += values[pixel, channel]
+def _add_values(labels: Array, planes: Array, sums: Array) -> None:
+    # Four distant pixels at a time, since neighbours would wait on the same sum.
+    quarter = (len(labels) + 3) // 4
+    for channel in range(len(planes)):
+        for first in range(quarter):
+            for lane in range(4):
+                pixel = np.uint64(first + lane * quarter)
+                if pixel < np.uint64(len(labels)):
+                    sums[labels[pixel], channel] += planes[channel, pixel]

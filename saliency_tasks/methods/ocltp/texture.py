@@ -6,12 +6,14 @@ higher, and otherwise 1. A black centre has a threshold of 0, where the three ca
 an equal neighbour gives 1, so that flat black has the code of any other flat area.
 """
 
+import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image
 from saliency_tasks.colour import Space, to_planes
 from saliency_tasks.kernel import kernel
-from saliency_tasks.superpixels.regions import read_only, region_count
+from saliency_tasks.superpixels import region_count
+from saliency_tasks.views import read_only
 
 CODES = 3**5
 PAIRS = 9
@@ -19,7 +21,7 @@ PAIRS = 9
 
 def texture_maps(image: Image, *, space: Space = "rgb") -> Array:
     """Every pixel's code for each pair, as uint8 (9, H, W) in 0..242."""
-    return _binned_codes(image, space, CODES).copy()
+    return _binned_codes(image, space, CODES)[:, :, :-2].copy()
 
 
 def texture_histograms(
@@ -31,17 +33,19 @@ def texture_histograms(
     if not 1 <= bins <= CODES:
         raise ValueError(f"ask for 1 to {CODES} bins, not {bins}")
     counts = np.zeros((region_count(labels), PAIRS, bins), np.int32)
+    shares = np.empty(counts.shape, np.float32)
     _count(_binned_codes(image, space, bins), read_only(labels), counts)
-    areas = counts[:, :1].sum(axis=2, keepdims=True)
-    return np.divide(counts, areas, dtype=np.float32)
+    _normalise(counts, shares)
+    return shares
 
 
 def _binned_codes(image: Image, space: Space, bins: int) -> Array:
+    """uint8 (9, H, W + 2). With the padding left in, each plane is one long, flat loop."""
     height, width = image.shape[:2]
-    padded = np.pad(to_planes(image, space), ((0, 0), (1, 1), (1, 1)), mode="edge")
+    padded = to_planes(cv2.copyMakeBorder(image, 1, 1, 1, 1, cv2.BORDER_REPLICATE), space)
     codes = np.empty((PAIRS, height, width + 2), np.uint8)
     _encode(padded.reshape(3, -1), width + 2, bins, codes.reshape(PAIRS, -1))
-    return codes[:, :, :width]
+    return codes
 
 
 @kernel
@@ -56,7 +60,7 @@ def _encode(planes: Array, stride: int, bins: int, codes: Array) -> None:
             slack = np.uint8(np.uint8(max(centre, np.uint8(1)) - 1) // np.uint8(10))
             low = np.uint8(centre - slack)
             high = np.uint8(centre + min(slack, np.uint8(255 - centre)))
-            code = np.uint8(0)
+            code = 0
             for value in (
                 south[pixel],
                 south_west[pixel],
@@ -64,8 +68,11 @@ def _encode(planes: Array, stride: int, bins: int, codes: Array) -> None:
                 north[pixel],
                 east[pixel],
             ):
-                code = np.uint8(3 * code + (value >= low) + (value > high))
-            out[pixel] = np.uint16(code * np.uint8(bins)) // np.uint16(CODES)
+                code = 3 * code + (value >= low) + (value > high)
+            out[pixel] = code
+        # In a loop of its own, or the product would widen the arithmetic above to 64 bits.
+        for pixel in range(len(out) - 2):
+            out[pixel] = np.uint16(out[pixel] * np.uint8(bins)) // np.uint16(CODES)
 
 
 @kernel
@@ -75,3 +82,14 @@ def _count(codes: Array, labels: Array, counts: Array) -> None:
             label = labels[y, x]
             for pair in range(PAIRS):
                 counts[label, pair, codes[pair, y, x]] += 1
+
+
+@kernel
+def _normalise(counts: Array, shares: Array) -> None:
+    for label in range(len(counts)):
+        area = 0
+        for code in range(counts.shape[2]):
+            area += counts[label, 0, code]
+        for pair in range(PAIRS):
+            for code in range(counts.shape[2]):
+                shares[label, pair, code] = np.float32(counts[label, pair, code]) / np.float32(area)

@@ -1,0 +1,52 @@
+"""OC-LTP's speed against a NumPy peer, and its superpixels' quality against scikit-image's."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import reference_ocltp
+from benchmarks.timing import print_table, reference_slico, sample, seconds_each, use_one_core
+from saliency_tasks import detect
+from saliency_tasks.superpixels import slico
+
+TIMED_IMAGES = 25
+SEGMENTED_IMAGES = 200
+
+
+def achievable_accuracy(labels: np.ndarray, mask: np.ndarray) -> float:
+    """The share of pixels that are right when each superpixel takes its majority's side."""
+    areas, inside = np.bincount(labels.ravel()), np.bincount(labels.ravel(), mask.ravel())
+    return float(np.maximum(inside, areas - inside).sum() / labels.size)
+
+
+def main(data: Path) -> None:
+    """Print both tables. `data` is the folder that holds ECSSD."""
+    use_one_core()
+    our_slico = partial(slico, count=100)
+
+    images = sample(data / "ECSSD/images", TIMED_IMAGES)
+    ours = seconds_each(partial(detect, method="ocltp"), images)
+    peer = seconds_each(reference_ocltp.detect, images)
+    our_superpixels = seconds_each(our_slico, images)
+    peer_superpixels = seconds_each(reference_slico, images)
+    print_table(
+        ["Work", "Peer", "Ours (ms)", "Peer's (ms)", "Times as fast"],
+        [
+            [work, name, 1e3 * mine, 1e3 * theirs, theirs / mine]
+            for work, name, mine, theirs in [
+                ("OC-LTP", "scikit-image's SLICO and NumPy", ours, peer),
+                ("OC-LTP", "scikit-image's SLICO alone", ours, peer_superpixels),
+                ("Superpixels", "scikit-image's SLICO", our_superpixels, peer_superpixels),
+            ]
+        ],
+    )
+
+    images = sample(data / "ECSSD/images", SEGMENTED_IMAGES)
+    masks = [grey > 128 for grey in sample(data / "ECSSD/ground_truth_mask", SEGMENTED_IMAGES, "L")]
+    rows = []
+    for name, segment in [("Ours", our_slico), ("scikit-image", reference_slico)]:
+        labels = [segment(image) for image in images]
+        accuracy = np.mean(list(map(achievable_accuracy, labels, masks)))
+        rows.append([name, np.mean([each.max() + 1 for each in labels]), f"{accuracy:.4f}"])
+    print_table(["SLICO", "Superpixels per image", "Achievable segmentation accuracy"], rows)
