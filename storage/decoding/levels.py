@@ -24,7 +24,8 @@ def to_array(picture: Image.Image) -> Bytes:
         return np.array(picture)
     pixels = np.empty((height, width, 3) if picture.mode == "RGB" else (height, width), np.uint8)
     for top in range(0, height, rows):
-        pixels[top : top + rows] = picture.crop((0, top, width, min(top + rows, height)))
+        strip = picture.crop((0, top, width, min(top + rows, height)))
+        pixels[top : top + rows] = np.asarray(strip)
     return pixels
 
 

@@ -15,6 +15,7 @@ Mask = NDArray[np.bool_]
 _THRESHOLD = 128  # the object is above it, as in PySODMetrics
 _LOWEST_GRADE = 21  # one vote in twelve, the faintest object in PASCAL-S
 _BLACK, _WHITE = 32, 224
+_FEW_TONES = 24
 
 
 def decode_mask(data: bytes) -> Mask:
@@ -56,3 +57,17 @@ def _from_colour(picture: Image.Image, *, exact: bool) -> Mask:
     if strength.min() >= _BLACK and picture.getcolors(1) is None:
         raise BadInput("The mask is in colour with no black background: save it as white on black")
     return strength >= (_BLACK if exact else strength.max() / 2)
+
+
+def looks_like_mask(data: bytes) -> bool:
+    """Whether a picture is black and white, or a few flat tones on black, unlike a photograph."""
+    if npy.is_npy(data):
+        return True
+    picture, alpha = split_alpha(load_upright(data))
+    if picture.getcolors(_FEW_TONES) and (alpha or to_grey(picture).min() == 0):
+        return True
+    counts = picture.convert("L").histogram()
+    extremes = sum(counts[:_BLACK]) + sum(counts[_WHITE:])
+    # A grey photograph of the night is as dark, but is not exactly black.
+    exact = counts[0] + counts[255]
+    return extremes > 0.8 * sum(counts) and exact > 0.3 * sum(counts) and not is_coloured(picture)

@@ -71,7 +71,7 @@ def delete(folder: str, paths: Iterable[str]) -> None:
 
 def walk(folder: str, skip: Callable[[str], bool]) -> Iterator[Entry]:
     """Every file below `folder`, following links except those that lead back up."""
-    pending = [("", (Path(folder).resolve(),))] if os.path.isdir(folder) else []  # noqa: PTH112
+    pending: list[tuple[str, tuple[Path, ...]]] = [("", (Path(os.path.realpath(folder)),))]
     while pending:
         prefix, trail = pending.pop()
         for name, status in _children(trail[-1]):

@@ -1,0 +1,145 @@
+"""Telling a data set's masks from its images.
+
+Names decide where they can. A few files are opened only where a folder of plain photographs could
+have the same names: "a.png" beside "a.jpg", "face_mask.jpg", or a folder "Mustang GT".
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from storage.datasets import words
+from storage.datasets.columns import NONE, Rows, indices, where
+from storage.datasets.listing import Listing, Paths
+from storage.datasets.matching import Match, match_across, match_beside
+from storage.errors import BadInput
+from storage.folder import read_file
+
+Flags = NDArray[np.bool_]
+
+_JPEG = f"(?i)\\.(?:{'|'.join(words.JPEG_EXTENSIONS)})$"
+_LOOKS = 3
+
+
+@dataclass
+class Layout:
+    images: Paths
+    masks: Paths
+    match: Match
+    notes: list[str]
+
+
+def find_layout(listing: Listing) -> Layout:
+    paths = listing.paths
+    is_mask = _in_mask_folders(listing)
+    is_mask[~is_mask] = _beside_images(listing, paths[~is_mask])
+    masks, images = paths[is_mask], paths[~is_mask]
+    images = images[~_named(images, r"(?i)\.npy$")]
+    notes = []
+    # Beside a folder of images and a folder of their masks lie previews and maps.
+    homes = {_split_at_masks(folder)[0] for folder in masks.used_folders() if _mask_name(folder)}
+    homes &= {home for folder in images.used_folders() for home in _image_homes(folder)}
+    if (extra := images.within(lambda folder: _is_extra(folder, homes))).any():
+        example = images[extra].path(0)
+        notes.append(f"Pictures left out beside the image folder ({example}): {extra.sum()}.")
+        images = images[~extra]
+    match = match_across(images, masks)
+    if unmatched := max(0, len(masks) - len(match)):
+        notes.append(f"Masks that belong to no image: {unmatched}.")
+    return Layout(images, masks, match, notes)
+
+
+def _in_mask_folders(listing: Listing) -> Flags:
+    paths = listing.paths
+    kind = paths.by_folder(lambda folder: hash(name) if (name := _mask_name(folder)) else 0)
+    is_mask = kind != 0
+    others = paths[~is_mask]
+    for name in set(map(_mask_name, paths.used_folders())) - {""}:
+        group = paths[kind == hash(name)]
+        sample = group[:: max(1, len(group) // 100)]
+        if _named(sample, _JPEG).mean() > 0.5 or not match_across(others, sample):
+            is_mask[kind == hash(name)] = _look_like_masks(listing, group).any()
+    return is_mask
+
+
+def _beside_images(listing: Listing, paths: Paths) -> Flags:
+    """Which are masks among their images, as "a_mask.png" or as "a.png" beside "a.jpg"."""
+    has_affix, is_jpeg = _named(paths, words.MASK_AFFIX), _named(paths, _JPEG)
+    is_mask = np.zeros(len(paths), bool)
+    for is_image, is_candidate in ((~has_affix, has_affix), (is_jpeg & ~has_affix, ~is_jpeg)):
+        candidates = where(is_candidate & ~is_mask)
+        if not len(candidates) or not is_image.any():
+            continue
+        match = match_beside(paths[is_image], paths[candidates])
+        found = np.union1d(match.chosen, match.rival)
+        paired = candidates[found[found != NONE]]
+        is_mask[paired] = _look_like_masks(listing, paths[paired])
+        # Where masks lie among images, so may some whose image is gone.
+        folder_of = paths.folder_of[paths.rows]
+        single = np.setdiff1d(candidates, paired)
+        single = single[np.isin(folder_of[single], folder_of[is_mask])]
+        is_mask[single] = _look_like_masks(listing, paths[single])
+    return is_mask
+
+
+def _look_like_masks(listing: Listing, paths: Paths) -> Flags:
+    """Opens a few files, and more only where those disagree."""
+    if not paths:
+        return np.zeros(0, bool)
+    order = np.from_dlpack(pc.sort_indices(paths.files.take(indices(paths.rows)))).astype(np.int32)
+    order = order[np.argsort(paths.folder_of[paths.rows[order]], kind="stable")]
+    verdicts = np.empty(len(paths), bool)
+    pending: list[Rows] = [order]
+    while pending:
+        part = pending.pop()
+        sample = np.unique(part[np.linspace(0, len(part) - 1, _LOOKS).astype(int)])
+        seen = {_looks_like_mask(listing.root + paths.path(at)) for at in sample} - {None}
+        if len(seen) > 1:
+            pending += np.array_split(part, 2)
+        else:  # a file that cannot be read is what its name says
+            verdicts[part] = seen != {False}
+    return verdicts
+
+
+def _looks_like_mask(url: str) -> bool | None:
+    from storage.decoding.masks import looks_like_mask  # most scans need no decoder
+
+    try:
+        return looks_like_mask(read_file(url))
+    except (BadInput, FileNotFoundError):
+        return None
+
+
+def _named(paths: Paths, pattern: str) -> Flags:
+    flags = np.zeros(len(paths.files), bool)
+    hits = pc.indices_nonzero(pc.match_substring_regex(paths.files, pattern))
+    if len(hits):
+        flags[np.from_dlpack(hits).view(np.int64)] = True
+    return flags[paths.rows]
+
+
+def _split_at_masks(folder: str) -> tuple[tuple[str, ...], str]:
+    """The folders above the first that is named for masks, and its name, or else ""."""
+    parts = words.plain_parts(folder)
+    for depth, part in enumerate(parts):
+        # "Mustang GT/images" holds images, whatever the data set is called.
+        if words.names_masks(part) and not any(map(words.names_images, parts[depth:])):
+            return tuple(parts[:depth]), part
+    return tuple(parts), ""
+
+
+def _mask_name(folder: str) -> str:
+    return _split_at_masks(folder)[1]
+
+
+def _image_homes(folder: str) -> list[tuple[str, ...]]:
+    parts = words.plain_parts(folder)
+    return [tuple(parts[:depth]) for depth, part in enumerate(parts) if words.names_images(part)]
+
+
+def _is_extra(folder: str, homes: set[tuple[str, ...]]) -> bool:
+    parts = tuple(words.plain_parts(folder))
+    at_home = any(parts[:depth] in homes for depth in range(len(parts) + 1))
+    return at_home and not _image_homes(folder)

@@ -1,0 +1,111 @@
+"""Millions of files in a few columns."""
+
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
+
+from storage.datasets import columns
+from storage.datasets.columns import NONE, Rows
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Relative paths, each a folder ("" or ending in "/") and a file, or a selection of them."""
+
+    folders: list[str]
+    folder_of: Rows
+    files: pa.Array
+    rows: Rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, selection: Rows | NDArray[np.bool_] | slice) -> "Paths":
+        return replace(self, rows=self.rows[selection])
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        folders = map(self.folders.__getitem__, self.folder_of[self.rows].data)
+        return zip(folders, self.file_names(), strict=True)
+
+    def file_names(self) -> Iterator[str]:
+        for start in range(0, len(self), 4096):
+            yield from self.files.take(columns.indices(self.rows[start : start + 4096])).to_pylist()
+
+    def path(self, position: int) -> str:
+        return "".join(next(iter(self[position : position + 1])))
+
+    def used_folders(self) -> list[str]:
+        used = np.bincount(self.folder_of[self.rows])
+        return [self.folders[number] for number in np.flatnonzero(used)]
+
+    def by_folder(self, function: Callable[[str], int]) -> NDArray[np.int64]:
+        """For each path, a function of its folder, which is called once per folder."""
+        return np.array([function(f) for f in self.folders], np.int64)[self.folder_of[self.rows]]
+
+    def within(self, test: Callable[[str], bool]) -> NDArray[np.bool_]:
+        """Whether each path's folder passes a test."""
+        return np.array([test(f) for f in self.folders], bool)[self.folder_of[self.rows]]
+
+
+class PathsBuilder:
+    def __init__(self) -> None:
+        self.folders: dict[str, int] = {}
+        self._folder_of, self._files = array("i"), columns.Strings()
+
+    def __len__(self) -> int:
+        return len(self._folder_of)
+
+    def add(self, path: str) -> None:
+        cut = path.rfind("/") + 1
+        self._files.append(path[cut:])
+        self._folder_of.append(self.folders.setdefault(path[:cut], len(self.folders)))
+
+    def finish(self) -> Paths:
+        folder_of = np.frombuffer(self._folder_of, np.int32)
+        rows = np.arange(len(self), dtype=np.int32)
+        return Paths(list(self.folders), folder_of, self._files.finish(), rows)
+
+
+def paths_of(names: Iterable[str]) -> Paths:
+    builder = PathsBuilder()
+    for name in names:
+        builder.add(name)
+    return builder.finish()
+
+
+def stamp(url: str, size: int, version: str) -> bytes:
+    """16 bytes that change whenever the file at a URL may have."""
+    return xxh3_128_digest(f"{url}\0{size}\0{version}".encode())
+
+
+@dataclass
+class Listing:
+    """Files with their stamps and sizes. A file's URL is `root` followed by its path."""
+
+    root: str
+    paths: Paths
+    stamps: pa.Array
+    sizes: pa.Array
+    problems: dict[int, str] = field(default_factory=dict)  # by row
+    notes: list[str] = field(default_factory=list)
+
+    def urls(self, rows: Rows) -> pa.Array:
+        folders = [self.root + folder for folder in self.paths.folders]
+        taken = columns.indices(rows)
+        folder_of = columns.fixed_width(pa.int32(), self.paths.folder_of).take(taken)
+        return columns.urls(folders, folder_of, self.paths.files.take(taken))
+
+    def describe(self, rows: Rows) -> list[pa.Array]:
+        """The URLs, stamps and sizes of some rows, with nulls for NONE."""
+        taken = columns.indices(rows)
+        return [self.urls(rows), self.stamps.take(taken), self.sizes.take(taken)]
+
+
+def rows_at(paths: Paths, positions: Rows) -> Rows:
+    """The listing's rows at some positions of a selection, keeping NONE."""
+    return np.append(paths.rows, np.int32(NONE))[positions]

@@ -1,0 +1,126 @@
+"""The paths that a manifest names, as they are written in it."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from storage.datasets import words
+from storage.errors import BadInput
+
+TABLES, LISTS = {"csv", "tsv"}, {"txt", "lst", "list"}
+MANIFEST_EXTENSIONS = TABLES | LISTS | {"parquet"}
+
+_IMAGE_COLUMNS = ("image", "img", "", "photo")
+_MASK_COLUMNS = ("mask", "gt", "groundtruth")
+_PATH_WORDS = re.compile(r"s?(path|url|uri|file|filepath|filename|name)?s?$")
+_HEADER_ROWS = 50
+_PICTURE = f"\\.(?:{'|'.join(words.PICTURE_EXTENSIONS)})"
+_TWO_PATHS = re.compile(rf'(.+?{_PICTURE}"?)[\s,;]+(.+{_PICTURE}"?)', re.IGNORECASE)
+_ENDS_AS_PICTURE = re.compile(rf"{_PICTURE}(\?.*)?$", re.IGNORECASE)
+
+Row = tuple[str, str]  # an image and its mask, or ""
+
+
+def manifest_rows(url: str, data: bytes) -> Iterator[Row]:
+    kind = words.extension(url)
+    read = _table if kind in TABLES else _lines if kind in LISTS else _parquet
+    try:
+        for image, mask in read(url, data):
+            if image := _cleaned(image):
+                yield image, _cleaned(mask)
+            elif mask := _cleaned(mask):
+                raise BadInput(f"{url} names no image for the mask {mask!r}: add it")
+    except UnicodeError:
+        raise BadInput(f'{url} is not Unicode text: save it as "CSV UTF-8"') from None
+    except csv.Error as error:
+        raise BadInput(f"{url} is not valid CSV ({error}): check its quotes") from None
+
+
+def _text(data: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), newline="")
+
+
+def _cleaned(cell: str) -> str:
+    return cell.strip().strip('"').replace("\\", "/")
+
+
+def _lines(url: str, data: bytes) -> Iterator[Row]:
+    """One path a line, or an image and its mask as in the lists of training code."""
+    for line in map(str.strip, _text(data)):
+        if pair := _TWO_PATHS.fullmatch(line):
+            yield pair[1], pair[2]
+        elif not _is_comment(line):
+            yield line, ""
+
+
+def _is_comment(text: str) -> bool:
+    return text.startswith("# ") or (text.startswith("#") and not _is_picture(text))
+
+
+def _table(url: str, data: bytes) -> Iterator[Row]:
+    # The widest header wins, since under the wrong delimiter a row is one cell.
+    headers = [
+        (len(row), -number, delimiter, found)
+        for delimiter in ",;\t|"
+        for number, row in enumerate(islice(_cells(data, delimiter), _HEADER_ROWS))
+        if (found := _columns(row))
+    ]
+    if not headers:
+        first = next((line.strip() for line in _text(data) if line.strip()), "")
+        if first and not _is_picture(first):
+            raise BadInput(f'{url} has no column of images: head it "image", and the masks "mask"')
+        yield from _lines(url, data)
+        return
+    _, minus_number, delimiter, (image, mask) = max(headers, key=lambda header: header[:2])
+    rows = islice(_cells(data, delimiter), -minus_number, None)
+    header = next(rows)
+    for row in rows:
+        if row != header and not (row and _is_comment(row[0])):
+            if any(map(str.strip, row[len(header) :])) or "\n" in "".join(row[image : image + 1]):
+                raise BadInput(f"{url} has a row that does not fit its header, {row}: check quotes")
+            row += [""] * (len(header) - len(row))
+            yield row[image], "" if mask is None else row[mask]
+
+
+def _cells(data: bytes, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(_text(data), delimiter=delimiter, skipinitialspace=True)
+
+
+def _parquet(url: str, data: bytes) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        names = file.schema_arrow.names
+        if (found := _columns(names)) is None:
+            raise BadInput(f'{url} has no column of images among {names}: name it "image"')
+        wanted = [names[number] for number in found if number is not None]
+        for batch in file.iter_batches(batch_size=4096, columns=wanted):
+            for cells in zip(*(batch[name].to_pylist() for name in wanted), strict=True):
+                if not all(isinstance(cell, str | None) for cell in cells):
+                    raise BadInput(f"In {url}, {' and '.join(wanted)} must hold paths as text")
+                yield cells[0] or "", (cells[1] or "") if len(cells) > 1 else ""
+    except (pa.ArrowException, OSError) as error:
+        raise BadInput(f"{url} is not a whole Parquet file: write it again") from error
+
+
+def _columns(header: Sequence[str]) -> tuple[int, int | None] | None:
+    """Where the images and the masks are, if this is a header: "image", "Mask Path", "url"..."""
+    titles = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
+    roles = [_PATH_WORDS.sub("", title, count=1) if title else None for title in titles]
+
+    def find(choices: Sequence[str]) -> int | None:
+        found = [at for choice in choices for at, role in enumerate(roles) if role == choice]
+        # A "name" is the path only if nothing else is.
+        return min(found, key=lambda at: titles[at].endswith("name"), default=None)
+
+    image = find(_IMAGE_COLUMNS)
+    return None if image is None or any(map(_is_picture, header)) else (image, find(_MASK_COLUMNS))
+
+
+def _is_picture(text: str) -> bool:
+    return _ENDS_AS_PICTURE.search(_cleaned(text)) is not None

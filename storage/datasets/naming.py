@@ -1,0 +1,60 @@
+"""The names by which images are known in scores and outputs: relative, unique and sorted."""
+
+from collections.abc import Callable
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from storage.datasets import columns, words
+from storage.datasets.columns import Rows
+from storage.datasets.listing import Paths
+
+
+def sorted_names(paths: Paths, root_depth: Callable[[list[str]], int]) -> tuple[pa.Array, Rows]:
+    """The names in order, and the position in `paths` of each.
+
+    `root_depth` is given the folders that all paths start with, and says how many to drop.
+    """
+    parts = {folder: words.plain_parts(folder) for folder in paths.used_folders()}
+    depth = root_depth(words.shared_start(list(parts.values())))
+    prefixes = {folder: "".join(f"{p}/" for p in parts[folder][depth:]) for folder in parts}
+    names, order = _sort(columns.strings(prefixes[folder] + file for folder, file in paths))
+    if pc.any(pc.equal(names[1:], names[:-1])).as_py():
+        names, reorder = _sort(_numbered(names, paths[order]))
+        order = order[reorder]
+    return names, order
+
+
+def dataset_name(location: str) -> str:
+    """Gives "ECSSD" for ECSSD, ECSSD/images, ECSSD.zip and ECSSD.csv."""
+    parts = words.plain_parts(location.partition("://")[2] or location) or ["images"]
+    if words.extension(parts[-1]) in {"zip", "csv", "tsv", "txt", "lst", "parquet"}:
+        parts[-1] = words.stem(parts[-1])
+    while len(parts) > 1 and words.names_images(parts[-1]):
+        rest, parent = words.without_role(parts[-1]), words.without_role(parts[-2])
+        if rest and rest != parent:
+            break
+        parts.pop()
+    return parts[-1]
+
+
+def _sort(names: pa.Array) -> tuple[pa.Array, Rows]:
+    order = np.from_dlpack(pc.sort_indices(names)).astype(np.int32)
+    return names.take(columns.indices(order)), order
+
+
+def _numbered(names: pa.Array, paths: Paths) -> pa.Array:
+    """Tells equal names apart as "a.jpg" and "a~2.jpg", in the order of their full paths."""
+    wanted = names.to_pylist()
+    taken, given = set(wanted), set()
+    for _, position in sorted(zip(paths, count())):
+        name = wanted[position]
+        if name in given:
+            ending = name[len(words.stem(name)) :]
+            numbered = (f"{words.stem(name)}~{number}{ending}" for number in count(2))
+            wanted[position] = next(other for other in numbered if other not in taken)
+            taken.add(wanted[position])
+        given.add(name)
+    return columns.strings(wanted)

@@ -1,0 +1,141 @@
+"""From the path that a user gives to a table of images and their masks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from storage.datasets import columns, words
+from storage.datasets.columns import NONE, Rows, where
+from storage.datasets.layouts import find_layout
+from storage.datasets.listing import Listing, Paths, paths_of, rows_at
+from storage.datasets.manifest import read_manifest
+from storage.datasets.manifest_rows import MANIFEST_EXTENSIONS
+from storage.datasets.matching import match_across
+from storage.datasets.naming import dataset_name, sorted_names
+from storage.datasets.sources import list_location
+from storage.errors import BadInput
+from storage.folder import Folder
+
+_COLUMNS = ["name", "image", "image_stamp", "image_bytes", "mask", "mask_stamp", "mask_bytes"]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Images with their masks, one row each, sorted by name.
+
+    `name`                       unique and relative, such as "cats/a.png"
+    `image`, `mask`              URLs for `read_file`
+    `image_stamp`, `mask_stamp`  16 bytes that change whenever the file may have
+    `image_bytes`, `mask_bytes`  the files' sizes
+    `problem`                    why the row cannot be used, or null
+
+    The mask's columns are null where there is none. The URL columns store each folder once: they
+    give plain strings through `to_pylist` and `as_py`, but are not text to Arrow's own functions.
+    `notes` are sentences for the user about files that were left out.
+    """
+
+    name: str
+    table: pa.Table
+    notes: tuple[str, ...] = ()
+
+
+@dataclass
+class _Found:
+    listing: Listing
+    images: Paths
+    mask_listing: Listing
+    masks: Rows  # for each image, a row of `mask_listing`
+    conflicts: dict[int, str]  # by position in `images`
+
+
+def scan(
+    images: str, masks: str | None = None, *, exclude: Sequence[str] = (), limit: int | None = None
+) -> Dataset:
+    """Finds the images in a folder, file, zip, URL prefix or manifest, and their masks.
+
+    Masks come from `masks`, or else from the data set itself. The subfolders in `exclude` and
+    those that hold an `OUTPUT_MARKER` file are left out. `limit` keeps the first names.
+    """
+    if limit is not None and limit < 1:
+        raise BadInput(f"The limit is {limit}: give 1 or more")
+    location = Folder(images).url
+    mask_location = None if masks is None else Folder(masks).url
+    if words.extension(location) in MANIFEST_EXTENSIONS:
+        listing, paths, mask_rows = read_manifest(location)
+        found = _Found(listing, paths, listing, mask_rows, {})
+        names, order = sorted_names(paths, len)
+    else:
+        found, mask_location = _find(location, mask_location, exclude)
+        has_masks = mask_location is not None or (found.masks != NONE).any()
+        names, order = sorted_names(found.images, _image_root if has_masks else lambda shared: 0)
+    if mask_location is not None:
+        _attach(found, names, order, mask_location, [location, *exclude])
+    if limit is not None:
+        names, order = names.take(columns.indices(np.arange(len(order))[:limit])), order[:limit]
+    notes = dict.fromkeys(found.listing.notes + found.mask_listing.notes)
+    return Dataset(dataset_name(location), _table(found, names, order), tuple(notes))
+
+
+def _find(location: str, masks: str | None, exclude: Sequence[str]) -> tuple[_Found, str | None]:
+    """The images and the data set's own masks, and the other masks that are still to match."""
+    listing = mask_listing = list_location(location, words.PICTURE_EXTENSIONS, exclude=exclude)
+    if masks is not None and masks.startswith(listing.root):  # they are listed already
+        start = masks.removeprefix(listing.root)
+        given = listing.paths.within(lambda folder: folder.startswith((f"{start}/", f"{start}!/")))
+        if given.any():
+            mask_listing = replace(listing, paths=listing.paths[given])
+            listing = replace(listing, paths=listing.paths[~given])
+    layout = find_layout(listing)
+    if not layout.images:
+        raise BadInput(f"{location} holds only masks or maps: give the folder of the images")
+    if masks == location:
+        if not layout.match:
+            raise BadInput(f"No mask in {masks} matches an image: name masks as their images")
+        masks = None
+    if masks is None:
+        listing.notes += layout.notes
+    rows = rows_at(layout.masks, layout.match.unique())
+    conflicts = layout.match.conflicts(layout.masks, "masks")
+    return _Found(listing, layout.images, mask_listing, rows, conflicts), masks
+
+
+def _attach(found: _Found, names: pa.Array, order: Rows, masks: str, exclude: list[str]) -> None:
+    """Replaces the masks with those at the location that the user gave."""
+    if found.mask_listing is found.listing:
+        found.mask_listing = list_location(masks, words.PICTURE_EXTENSIONS, exclude=exclude)
+    listing = found.mask_listing
+    start = masks.removeprefix(listing.root)
+    folders = [folder.removeprefix(start).lstrip("!/") for folder in listing.paths.folders]
+    offered = replace(listing.paths, folders=folders)
+    match = match_across(paths_of(columns.values(names)), offered)
+    if len(names) == len(offered) == 1 and listing.root + listing.paths.path(0) == masks:
+        match.chosen[:] = 0  # one file was named for one image
+    if not match:
+        raise BadInput(
+            f"No mask in {masks} matches an image: name masks as their images "
+            f"(there is an image {names[0].as_py()} and a mask {offered.path(0)})"
+        )
+    found.masks = np.empty_like(order)
+    found.masks[order] = rows_at(offered, match.unique())
+    conflicts = match.conflicts(offered, "masks")
+    found.conflicts = {int(order[position]): text for position, text in conflicts.items()}
+
+
+def _image_root(shared: list[str]) -> int:
+    """Names start below the last folder that is named for images."""
+    return max((at + 1 for at, part in enumerate(shared) if words.names_images(part)), default=0)
+
+
+def _table(found: _Found, names: pa.Array, order: Rows) -> pa.Table:
+    problems = found.conflicts
+    sides = (found.mask_listing, found.masks), (found.listing, found.images.rows)
+    for listing, rows in sides:
+        for position in where(np.isin(rows, list(listing.problems))):
+            problems[int(position)] = listing.problems[rows[position]]
+    described = [
+        column for listing, rows in sides[::-1] for column in listing.describe(rows[order])
+    ]
+    problem = columns.sparse_text(problems, order)
+    return pa.Table.from_arrays([names, *described, problem], [*_COLUMNS, "problem"])

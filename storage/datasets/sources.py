@@ -1,0 +1,143 @@
+"""Listing the pictures in a folder, under a URL prefix or in a zip archive."""
+
+import os
+from array import array
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+import pyarrow as pa
+
+from storage.datasets import columns, words
+from storage.datasets.listing import Listing, PathsBuilder, stamp
+from storage.errors import BadInput
+from storage.folder import Entry, Folder, absolute, archive, stat_file
+from storage.folder.locations import is_url, without_secrets
+
+OUTPUT_MARKER = ".saliency-output"
+_UNREMARKABLE = {"db", "ini", "txt", "md", "csv", "json", "xml", "toml", "lst", "mat", "parquet"}
+
+
+def list_location(
+    location: str, extensions: Collection[str], *, exclude: Sequence[str] = ()
+) -> Listing:
+    """The files with these extensions at an absolute location, or the one file that it names."""
+    url = Folder(location).url
+    if (file := _file_at(url)) is None:
+        collector = _Collector(url.rstrip("/") + "/", extensions)
+        collector.add_folder(exclude)
+    elif words.extension(url) == "zip":
+        collector = _Collector(f"{url}!/", extensions)
+        collector.add_entries(archive.members(url))
+    else:
+        root, _, name = url.rpartition("/")
+        collector = _Collector(f"{root}/", extensions)
+        collector.add(name, file.size, file.version)
+    if not collector.paths and not is_url(url) and not os.path.exists(url):  # noqa: PTH110
+        raise BadInput(f"{url} does not exist: check the path")
+    listing = collector.finish()
+    if not listing.paths:
+        raise BadInput(
+            f"No pictures in {without_secrets(url)}: check the path, which should hold "
+            f"JPEG, PNG, TIFF, BMP, WebP, GIF or HEIC files. {' '.join(listing.notes)}".strip()
+        )
+    return listing
+
+
+def _file_at(url: str) -> Entry | None:
+    if is_url(url) and not words.extension(url.rpartition("/")[2]):
+        return None  # a prefix, which is not worth a request
+    try:
+        return stat_file(url)
+    except FileNotFoundError:
+        return None
+
+
+class _Collector:
+    def __init__(self, root: str, extensions: Collection[str]) -> None:
+        self.root, self.extensions = root, extensions
+        self.paths, self.stamps, self.sizes = PathsBuilder(), bytearray(), array("q")
+        self.problems: dict[int, str] = {}
+        self.archives: list[Entry] = []
+        self.outputs: set[str] = set()
+        self.others: Counter[str] = Counter()
+
+    def add(self, name: str, size: int, version: str, problem: str = "") -> None:
+        try:
+            self.stamps += stamp(self.root + name, size, version)
+        except UnicodeEncodeError:
+            if not self.root.isprintable():
+                raise BadInput(f"The path {self.root!a} is not UTF-8: rename it") from None
+            readable = os.fsencode(name).decode(errors="backslashreplace")
+            return self.add(readable, size, version, "Its name is not UTF-8: rename the file")
+        if problem:
+            self.problems[len(self.paths)] = problem
+        self.paths.add(name)
+        self.sizes.append(size)
+
+    def add_entries(self, entries: Iterable[Entry], prefix: str = "") -> None:
+        for entry in entries:
+            name, size, _, version = entry
+            ending = name.rpartition(".")[2].lower()
+            if "/." in name or name[0] == "." or "__MACOSX/" in name:
+                if name.endswith(f"/{OUTPUT_MARKER}"):
+                    self.outputs.add(prefix + name.removesuffix(OUTPUT_MARKER))
+                if any(map(words.is_stray, name.split("/"))):
+                    continue
+            if ending in self.extensions and "." in name:
+                self.add(prefix + name, size, version)
+            elif ending == "zip" and not prefix and not self.root.endswith("!/"):
+                self.archives.append(entry)
+            elif ending not in _UNREMARKABLE and size:
+                self.others[words.extension(name.rpartition("/")[2])] += 1
+
+    def add_folder(self, exclude: Sequence[str]) -> None:
+        local = not is_url(self.root)
+        real = os.path.realpath if local else str
+        excluded = {real(Folder(absolute(location)).url) for location in exclude}
+
+        def skip(subfolder: str) -> bool:
+            path = self.root + subfolder
+            return (
+                words.is_stray(subfolder.rpartition("/")[2])
+                or real(path) in excluded
+                or (local and os.path.lexists(f"{path}/{OUTPUT_MARKER}"))
+            )
+
+        self.add_entries(Folder(self.root).list(skip=skip))
+        unpacked = {ancestor for folder in self.paths.folders for ancestor in _ancestors(folder)}
+        for entry in sorted(self.archives):
+            if not self._is_output(entry.name) and f"{entry.name[:-4]}/" not in unpacked:
+                self._add_archive(entry, unpacked)
+
+    def _add_archive(self, entry: Entry, unpacked: set[str]) -> None:
+        try:
+            members = list(archive.members(self.root + entry.name))
+        except (BadInput, FileNotFoundError) as error:
+            return self.add(entry.name, entry.size, entry.version, str(error))
+        parent = entry.name[: entry.name.rfind("/") + 1]
+        tops = {parent + "".join(member.name.partition("/")[:2]) for member in members}
+        if unpacked.isdisjoint(tops):
+            self.add_entries(members, f"{entry.name}!/")
+
+    def _is_output(self, path: str) -> bool:
+        return bool(self.outputs) and not self.outputs.isdisjoint(_ancestors(path))
+
+    def finish(self) -> Listing:
+        paths = self.paths.finish()
+        notes = []
+        if self.others:
+            kinds = ", ".join(f".{e}" if e else "none" for e, _ in self.others.most_common(3))
+            notes.append(f"Files left out for their extension ({kinds}): {self.others.total()}.")
+        return Listing(
+            self.root,
+            paths[~paths.within(self._is_output)],
+            columns.fixed_width(pa.binary(16), self.stamps),
+            columns.fixed_width(pa.int64(), self.sizes),
+            self.problems,
+            notes,
+        )
+
+
+def _ancestors(path: str) -> list[str]:
+    """["a/", "a/b/"] for "a/b/" and for "a/b/c.png"."""
+    return [path[: end + 1] for end, character in enumerate(path) if character == "/"]

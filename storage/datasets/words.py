@@ -1,0 +1,75 @@
+"""What the names of files and folders say about their content."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from itertools import takewhile
+
+JPEG_EXTENSIONS = frozenset({"jpg", "jpeg", "jpe", "jfif"})
+IMAGE_EXTENSIONS = JPEG_EXTENSIONS | {"png", "bmp", "gif", "tif", "tiff", "webp", "heic", "heif"}
+PICTURE_EXTENSIONS = IMAGE_EXTENSIONS | {"npy"}
+
+_MASK = "(?:binary|gt)?masks?|gts?|ground[ _-]?truths?|annotations?|labels?|seg(?:mentations?)?"
+_IMAGE = "(?:jpe?g)?images?|imgs?|im|rgb|photos?|pictures?|stimuli"
+MASK_AFFIX = f"(?i)[ _.-](?:{_MASK})\\.[a-z]+$|^(?:{_MASK})[ _.-]"
+_MASK_AFFIX = re.compile(f"[ _.-](?:{_MASK})$|^(?:{_MASK})[ _.-](?=.)")
+_MASK_WORD = re.compile(rf"\b(?:{_MASK})\b")
+_IMAGE_WORD = re.compile(rf"\b(?:{_IMAGE})\b")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]+")
+# What file managers, network drives and PASCAL-S (other methods' maps) put beside the images.
+_STRAY_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "algmaps"})
+
+
+def extension(file: str) -> str:
+    _, dot, ending = file.rpartition(".")
+    return ending.lower() if dot else ""
+
+
+def stem(file: str) -> str:
+    return file.rpartition(".")[0] or file
+
+
+def folded(text: str) -> str:
+    """Text without the differences that Windows and macOS do not keep: case and composition."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def bare_stem(file: str) -> str:
+    """Gives "a" from "A.png", "a.jpg.png", "a_mask.png" and "gt_a.png"."""
+    text = _MASK_AFFIX.sub("", folded(stem(file)), count=1)
+    return stem(text) if extension(text) in IMAGE_EXTENSIONS else text
+
+
+def is_stray(part: str) -> bool:
+    return part in _STRAY_FOLDERS or (part.startswith(".") and part not in (".", ".."))
+
+
+def names_masks(folder: str) -> bool:
+    """Whether one part of a path is like "gt" or "DUTS-TR-Mask", but not "MSRA10K_Imgs_GT"."""
+    return bool(_MASK_WORD.search(_spaced(folder))) and not _IMAGE_WORD.search(_spaced(folder))
+
+
+def names_images(folder: str) -> bool:
+    return bool(_IMAGE_WORD.search(_spaced(folder))) and not _MASK_WORD.search(_spaced(folder))
+
+
+def without_role(folder: str) -> str:
+    """Gives "duts tr" from both "DUTS-TR-Image" and "DUTS-TR-Mask"."""
+    return " ".join(_IMAGE_WORD.sub("", _MASK_WORD.sub("", _spaced(folder))).split())
+
+
+def plain_parts(path: str) -> list[str]:
+    """The parts of a path as if its archives were unpacked, with none that could lead upwards."""
+    path = re.sub(r"(?i)(^|/)([^/]*)\.zip!/(?:\2/)?", r"\1\2/", path)
+    return [part for part in path.replace("\0", "").split("/") if part not in ("", ".", "..")]
+
+
+def shared_start(paths: list[list[str]]) -> list[str]:
+    """The parts with which all the paths begin."""
+    pairs = zip(min(paths), max(paths), strict=False)
+    return [part for part, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+
+
+@lru_cache(maxsize=4096)
+def _spaced(folder: str) -> str:
+    return " ".join(_WORD.findall(folder)).lower()
