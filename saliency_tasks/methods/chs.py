@@ -13,8 +13,8 @@ from saliency_tasks.methods.hs import Hierarchy, hierarchy, infer
 from saliency_tasks.regions.hierarchy import Layer
 from saliency_tasks.stage import Stage
 
-STRENGTH = 8.0
-COLOUR_VARIANCE = 100.0  # in squared units of CIE Luv
+STRENGTH = 16.0
+COLOUR_VARIANCE = 100.0  # in squared units of CIE Lab
 
 
 def build(image: Stage) -> Stage:

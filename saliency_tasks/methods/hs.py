@@ -6,9 +6,12 @@ Departures:
 - The scales are 5, 17 and 33 pixels at 400x300. They follow the image's size, where the paper
   resizes the image.
 - Small regions merge in rounds, between which scales and colours are measured again.
-- One colour space, CIE Luv, serves both merging and contrast.
-- The weights of the energy were chosen on DUTS-TR. Conjugate gradients find the minimum that the
-  paper finds by belief propagation.
+- One colour space, CIE Lab, serves both merging and contrast.
+- Regions of like colour share their location cue. The paper's text does not say so, but its
+  authors' maps behave so: they do not fade across an object, nor brighten a plain background
+  towards the centre.
+- The width of that sharing and the weights of the energy were chosen on DUTS-TR. Conjugate
+  gradients find the minimum that the paper finds by belief propagation.
 """
 
 import math
@@ -20,6 +23,7 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, to_map
 from saliency_tasks.kernel import reordering_kernel
+from saliency_tasks.priors import location_prior
 from saliency_tasks.regions.hierarchy import Layer, merge_by_scale
 from saliency_tasks.regions.smoothing import smooth_on_graph
 from saliency_tasks.regions.watershed import gradient_energy, watershed
@@ -29,9 +33,9 @@ from saliency_tasks.superpixels import paint_map, region_centroids, region_means
 SCALES = (5, 17, 33)
 REFERENCE_AREA = 400 * 300
 REACH = 0.2**2  # times a layer's scale: the variance of its contrast's spatial weight
-CENTRE_BIAS = 9
-LAYER_TRUST = (0.5, 4.0, 2.0)
-PARENT_STRENGTHS = (4.0, 16.0)
+LOCATION_SIGMA = 1 / 3  # the paper's exp(-9 d^2)
+LIKE_COLOURS = 30.0  # the squared Lab distance over which the location cue is shared
+PARENT_STRENGTH = 16.0  # against 1 for a region's own cue
 
 
 class Hierarchy(NamedTuple):
@@ -49,27 +53,30 @@ def hierarchy(image: Stage) -> Stage:
 
 
 def find_hierarchy(image: Image) -> Hierarchy:
-    height, width = image.shape[:2]
-    colours = cv2.cvtColor(np.divide(image, 255, dtype=np.float32), cv2.COLOR_RGB2Luv)
-    zoom = math.sqrt(height * width / REFERENCE_AREA)
+    lab = cv2.cvtColor(image * np.float32(1 / 255), cv2.COLOR_RGB2Lab)
+    zoom = math.sqrt(image.shape[0] * image.shape[1] / REFERENCE_AREA)
     sides = [max(1, round(scale * zoom)) for scale in SCALES]
-    layers = list(merge_by_scale(watershed(gradient_energy(colours)), colours, sides))
+    layers = list(merge_by_scale(watershed(gradient_energy(lab)), lab, sides))
 
-    centrality = np.outer(_centrality(height), _centrality(width))
+    prior = location_prior(image.shape, sigma=LOCATION_SIGMA)
     cues = []
     for layer, scale in zip(layers, SCALES, strict=True):
-        contrast = to_map(local_contrast(layer, REACH * scale))
-        cues.append(to_map(contrast * region_means(layer.labels, centrality)) / 255)
+        contrast, location = region_cues(layer, prior, REACH * scale)
+        cues.append(to_map(to_map(contrast) * location) / 255)
     return Hierarchy(layers, cues)
 
 
-def local_contrast(layer: Layer, variance: float) -> Array:
-    """Each region's sum, over all, of area x colour distance x exp(-distance^2 / `variance`)."""
+def region_cues(layer: Layer, prior: Array, variance: float) -> Array:
+    """Each region's contrast and location cue, as (2, n).
+
+    Contrast sums area x colour distance x exp(-distance^2 / `variance`) over the regions. Location
+    averages the (H, W) `prior` over the regions of like colour.
+    """
     places = region_centroids(layer.labels) / math.sqrt(variance)
-    features = np.array([*layer.colours.T, *places.T, layer.areas], np.float32)
-    contrast = np.empty(len(layer.areas))
-    _sum_contrast(features, contrast)
-    return contrast
+    columns = [*layer.colours.T, *places.T, layer.areas, region_means(layer.labels, prior)]
+    cues = np.empty((2, len(layer.areas)))
+    _sum_cues(np.array(columns, np.float32), cues)
+    return cues
 
 
 def infer(hierarchy: Hierarchy, bonds: list[Array] | None = None) -> Map:
@@ -84,16 +91,11 @@ def infer(hierarchy: Hierarchy, bonds: list[Array] | None = None) -> Map:
         np.stack([below + np.arange(len(layer.holders)), above + layer.holders], axis=1)
         for (below, above), layer in zip(pairwise(starts), layers[1:], strict=True)
     ]
-    strengths = [np.repeat(PARENT_STRENGTHS, counts[:-1])]
+    strengths = [np.full(sum(counts[:-1]), PARENT_STRENGTH)]
     if bonds is not None:
         edges += [start + layer.neighbours for start, layer in zip(starts, layers, strict=True)]
         strengths += bonds
-    values = smooth_on_graph(
-        np.concatenate(cues),
-        np.repeat(LAYER_TRUST, counts),
-        np.concatenate(edges),
-        np.concatenate(strengths),
-    )
+    values = smooth_on_graph(np.concatenate(cues), np.concatenate(edges), np.concatenate(strengths))
     return paint_map(layers[0].labels, values[: counts[0]])
 
 
@@ -102,24 +104,28 @@ def draw_layers(hierarchy: Hierarchy, image: Image) -> Array:
     return np.hstack([paint_map(layer.labels, cue) for layer, cue in zip(*hierarchy, strict=True)])
 
 
-def _centrality(length: int) -> Array:
-    offsets = (np.arange(length, dtype=np.float32) + 0.5) / length - 0.5
-    return np.exp(-CENTRE_BIAS * offsets**2)
+@reordering_kernel
+def _sum_cues(columns: Array, cues: Array) -> None:
+    light, a, b, y, x = columns[0], columns[1], columns[2], columns[3], columns[4]
+    areas, priors = columns[5], columns[6]
+    for i in range(len(areas)):
+        contrast = location = like_area = np.float32(0)
+        for j in range(len(areas)):
+            unlike = (light[i] - light[j]) ** 2 + (a[i] - a[j]) ** 2 + (b[i] - b[j]) ** 2
+            apart = (y[i] - y[j]) ** 2 + (x[i] - x[j]) ** 2
+            contrast += areas[j] * math.sqrt(unlike) * _decay(apart)
+            share = areas[j] * _decay(unlike * np.float32(1 / LIKE_COLOURS))
+            location += share * priors[j]
+            like_area += share
+        cues[0, i], cues[1, i] = contrast, location / like_area
 
 
 @reordering_kernel
-def _sum_contrast(features: Array, contrast: Array) -> None:
+def _decay(exponent: np.float32) -> np.float32:
+    """exp(-exponent), from a series for its 32nd root: a call to exp would not vectorise."""
     one = np.float32(1)
-    for i in range(len(contrast)):
-        total = np.float32(0)
-        for j in range(len(contrast)):
-            light, u = features[0, i] - features[0, j], features[1, i] - features[1, j]
-            v = features[2, i] - features[2, j]
-            y, x = features[3, i] - features[3, j], features[4, i] - features[4, j]
-            # exp(t) from a series for its 32nd root, because a call to exp would not vectorise.
-            t = (y * y + x * x) * np.float32(1 / 32)
-            power = one + t * (one + t * (np.float32(1 / 2) + t * np.float32(1 / 6)))
-            for _ in range(5):
-                power *= power
-            total += features[5, j] * math.sqrt(light * light + u * u + v * v) / power
-        contrast[i] = total
+    t = min(exponent, np.float32(32)) * np.float32(1 / 32)
+    root = one - t * (one - t * (np.float32(1 / 2) - t * np.float32(1 / 6)))
+    for _ in range(5):
+        root *= root
+    return root

@@ -38,7 +38,7 @@ def build(image: Stage, *, form: Form = Form.JOURNAL) -> Stage:
 
 
 def region_saliency(image: Image, *, form: int) -> Map:
-    lab = cv2.cvtColor(np.divide(image, 255, dtype=np.float32), cv2.COLOR_RGB2Lab)
+    lab = cv2.cvtColor(image * np.float32(1 / 255), cv2.COLOR_RGB2Lab)
     labels = felzenszwalb(lab, scale=50, sigma=0.5, min_size=200 if form == Form.JOURNAL else 50)
     palette = find_palette(image)
     histograms = _histograms(labels, palette.indices, region_count(labels), len(palette.counts))

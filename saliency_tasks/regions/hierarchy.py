@@ -89,12 +89,17 @@ def _mark_squares(labels: Array, side: int, heights: Array, found: Array) -> Non
         row, above = labels[y], labels[max(y - 1, 0)]
         for x in range(len(row)):
             heights[x] = heights[x] + 1 if row[x] == above[x] else 1
-        # A square ends a run of `side` columns of one label, each at least `side` high.
-        run, previous = 0, row[0]
-        for x in range(len(row)):
-            run = (run * (row[x] == previous) + 1) * (heights[x] >= side)
-            previous = row[x]
-            found[previous] |= run >= side
+        # A square is `side` columns of one label, each `side` high. It cannot lie between probes.
+        for probe in range(side - 1, len(row), side):
+            label = row[probe]
+            if heights[probe] < side or found[label]:
+                continue
+            first, end = probe, probe + 1
+            while first > 0 and row[first - 1] == label and heights[first - 1] >= side:
+                first -= 1
+            while end < len(row) and row[end] == label and heights[end] >= side:
+                end += 1
+            found[label] = end - first >= side
 
 
 @kernel

@@ -8,15 +8,15 @@ from saliency_tasks.kernel import kernel
 TOLERANCE = 1e-4  # of the residual, relative to its start
 
 
-def smooth_on_graph(targets: Array, trust: Array, edges: Array, strengths: Array) -> Array:
-    """The (n,) values s that minimise sum trust (s - target)^2 + sum strength (s_i - s_j)^2.
+def smooth_on_graph(targets: Array, edges: Array, strengths: Array) -> Array:
+    """The (n,) values s that minimise sum (s - target)^2 + sum strength (s_i - s_j)^2.
 
-    `edges` is (pairs, 2). `trust` must be positive and `strengths` not negative. Solved by
-    conjugate gradients with a diagonal preconditioner.
+    `edges` is (pairs, 2), and `strengths` must not be negative. Solved by conjugate gradients
+    with a diagonal preconditioner.
     """
     edges = edges.astype(np.uint32)
-    diagonal = trust + np.bincount(edges.ravel(), strengths.repeat(2), len(targets))
-    values, residual = np.zeros(len(targets)), trust * targets
+    diagonal = 1 + np.bincount(edges.ravel(), strengths.repeat(2), len(targets))
+    values, residual = np.zeros(len(targets)), targets.astype(np.float64)
     direction = residual / diagonal
     error = residual @ direction
     enough = error * TOLERANCE**2
