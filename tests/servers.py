@@ -1,0 +1,164 @@
+"""Real servers on loopback for the tests: SeaweedFS as S3, and a proxy that counts and fails."""
+
+import http.client
+import json
+import os
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import pytest
+
+BUCKET = "saliency"
+ACCESS_KEY, SECRET_KEY = "test-access-key", "test-secret-key"
+
+
+def require(program):
+    """The path of a program. Without it the test is skipped, except in CI, where it fails."""
+    path = shutil.which(program)
+    if path is None:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"{program} is not on PATH")
+    return path
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for each in sockets:
+            each.bind(("127.0.0.1", 0))
+        return [each.getsockname()[1] for each in sockets]
+
+
+def s3_environment(endpoint):
+    return {
+        "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        "AWS_REGION": "us-east-1",
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_METADATA_ENDPOINT": endpoint,
+        "NO_PROXY": "127.0.0.1,localhost",
+    }
+
+
+@contextmanager
+def seaweedfs(directory):
+    """Runs an S3 server that holds the empty, writable BUCKET, and gives its endpoint."""
+    credentials = [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]
+    identity = {"name": "tests", "credentials": credentials, "actions": ["Admin"]}
+    (directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    parts = ("s3", "master", "volume", "filer")
+    options = [f"-{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
+    ports = free_ports(len(options))
+    command = [
+        require("weed"),
+        "server",
+        f"-dir={directory}",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-master.telemetry=false",
+        "-master.volumeSizeLimitMB=256",
+        "-volume.max=64",
+        "-s3",
+        "-s3.port.iceberg=0",
+        f"-s3.config={directory / 's3.json'}",
+        *(f"{option}={port}" for option, port in zip(options, ports, strict=True)),
+    ]
+    endpoint, log = f"http://127.0.0.1:{ports[0]}", directory / "weed.log"
+    with log.open("wb") as output:
+        server = subprocess.Popen(command, cwd=directory, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 120
+        while not _make_bucket(endpoint):
+            if server.poll() is not None or time.monotonic() > deadline:
+                pytest.fail(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
+            time.sleep(0.1)
+        yield endpoint
+    finally:
+        server.kill()  # it takes half a minute to obey SIGTERM
+        server.wait()
+
+
+def _make_bucket(endpoint):
+    """SeaweedFS makes a bucket when an administrator first writes to it."""
+    from obstore.exceptions import BaseError
+    from obstore.store import S3Store
+
+    store = S3Store(
+        BUCKET,
+        endpoint=endpoint,
+        access_key_id=ACCESS_KEY,
+        secret_access_key=SECRET_KEY,
+        client_options={"allow_http": True},
+        retry_config={"max_retries": 0},
+    )
+    with suppress(BaseError, OSError):
+        store.put("ready", b"ready")
+        store.delete("ready")
+        return True
+    return False
+
+
+class Proxy(ThreadingHTTPServer):
+    """Stands at `url` in front of an http server, while it is used as a context manager.
+
+    `requests` holds the (method, path) of each request that was passed on. While `up` is false,
+    every connection is dropped without an answer.
+    """
+
+    request_queue_size = 128
+
+    def __init__(self, target):
+        super().__init__(("127.0.0.1", 0), _Forwarder)
+        self.target = urlsplit(target).netloc
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests = []
+        self.up = True
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.up = False
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """Tests kill their clients in mid-request, which is no news."""
+
+
+class _Forwarder(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def forward(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if not self.server.up:
+            self.close_connection = True
+            return
+        self.server.requests.append((self.command, self.path))
+        upstream = http.client.HTTPConnection(self.server.target)
+        try:
+            # The Host header stays as it is, because the request's signature covers it.
+            upstream.request(self.command, self.path, body, dict(self.headers))
+            response = upstream.getresponse()
+            content = response.read()
+        finally:
+            upstream.close()
+        self.send_response_only(response.status)
+        for name, value in response.getheaders():
+            if name.lower() not in ("transfer-encoding", "connection"):
+                self.send_header(name, value)
+        if response.getheader("Content-Length") is None:
+            self.send_header("Content-Length", len(content))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
