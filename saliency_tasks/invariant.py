@@ -23,7 +23,8 @@ def local_histograms(channel: Array, *, bins: int = 32, sigma: float = 0.5) -> A
     height, width = channel.shape
     row_decay, row_total = _decay(height, sigma)
     column_decay, column_total = _decay(width, sigma)
-    histograms = _weighted_counts(channel, bins, row_decay, column_decay)
+    histograms = np.empty((height, width, bins), np.float32)
+    _count(channel, row_decay, column_decay, histograms)
     histograms /= np.outer(row_total, column_total)[..., None]
     return histograms
 
@@ -48,8 +49,9 @@ def invariant_feature(
     intervals = _soft_intervals(bins, kappa, tolerance)
     channels = np.array(np.atleast_3d(picture).transpose(2, 0, 1), order="C")
     feature = np.empty(channels.shape, np.float32)
+    counts = np.empty((height, width, bins), np.float32)
     for channel, shares in zip(channels, feature, strict=True):
-        counts = _weighted_counts(channel, bins, row_decay, column_decay)
+        _count(channel, row_decay, column_decay, counts)
         _integrate(counts.reshape(-1, bins), channel.ravel(), intervals, shares.ravel())
     feature /= np.outer(row_total, column_total)
     return np.stack(tuple(feature), axis=-1).reshape(picture.shape)
@@ -62,13 +64,13 @@ def _decay(side: int, sigma: float) -> tuple[float, Array]:
     return decay, (one_way + one_way[::-1] - 1).astype(np.float32)
 
 
-def _weighted_counts(channel: Array, bins: int, row_decay: float, column_decay: float) -> Array:
-    height, width = channel.shape
+def _count(channel: Array, row_decay: float, column_decay: float, counts: Array) -> None:
+    """Fill `counts` with the histograms, not yet normalised."""
+    height, width, bins = counts.shape
     one_hot = np.eye(bins, dtype=np.float32)[np.arange(256) * bins // 256]
-    counts = one_hot.take(channel, axis=0)
+    one_hot.take(channel, axis=0, out=counts, mode="clip")  # the default mode copies `out`
     _spread(counts, np.float32(column_decay))
     _spread(counts.reshape(1, height, width * bins), np.float32(row_decay))
-    return counts
 
 
 @lru_cache(maxsize=16)

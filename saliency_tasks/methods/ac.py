@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, to_map
-from saliency_tasks.colour import to_lab
+from saliency_tasks.colour import to_planes
 from saliency_tasks.kernel import kernel
 from saliency_tasks.stage import Stage
 
@@ -21,7 +21,7 @@ def build(image: Stage) -> Stage:
 
 def surround_contrast(image: Image) -> Map:
     height, width = image.shape[:2]
-    lab = np.stack(cv2.split(to_lab(image)))
+    lab = to_planes(image, "lab")
     integrals = np.stack([cv2.integral(channel) for channel in lab])
     contrast = np.zeros((height, width), np.float32)
     columns = np.arange(width)

@@ -3,8 +3,8 @@
 Goferman, Zelnik-Manor and Tal, "Context-Aware Saliency Detection", CVPR 2010.
 
 Departures: patches are compared by their low spatial frequencies, and the rest of two patches is
-taken to be uncorrelated. Colour distance is the root mean square over a patch, with L's range as
-1. The optional face detector is left out.
+taken to be uncorrelated; sharp, exactly repeated patterns need a higher `detail`. Colour distance
+is the root mean square over a patch, with L's range as 1. The optional face detector is left out.
 """
 
 from functools import cache
@@ -129,13 +129,14 @@ def _mean_of_smallest(rows: Array, count: int, means: Array) -> None:
     It is the maximum over t of t - sum(max(t - value, 0)) / count. That is flat around the t with
     `count` values below it, so a few steps of bisection, each one vectorised pass, are enough.
     """
+    slack = count // 8 if rows.shape[1] > 4 * count else 0  # the largest values lie far apart
     limit = np.float32(0.1)
     for row in range(len(rows) if count else 0):
         low, high = np.float32(0), np.float32(np.inf)
         for _ in range(16):
             below, shortfall = _below(rows[row], limit)
             means[row] = max(means[row], limit - shortfall / count)
-            if abs(below - count) <= count // 8:
+            if abs(below - count) <= slack:
                 break
             low, high = (limit, high) if below < count else (low, limit)
             limit = min(np.float32(1.5) * limit, np.float32(0.5) * (low + high))
