@@ -45,8 +45,10 @@ def main(data: Path) -> None:
     images = sample(data / "ECSSD/images", SEGMENTED_IMAGES)
     masks = [grey > 128 for grey in sample(data / "ECSSD/ground_truth_mask", SEGMENTED_IMAGES, "L")]
     rows = []
-    for name, segment in [("Ours", our_slico), ("scikit-image", reference_slico)]:
-        labels = [segment(image) for image in images]
+    for name, labels in [
+        ("Ours", list(map(our_slico, images))),
+        ("scikit-image", list(map(reference_slico, images))),
+    ]:
         accuracy = np.mean(list(map(achievable_accuracy, labels, masks)))
         rows.append([name, np.mean([each.max() + 1 for each in labels]), f"{accuracy:.4f}"])
     print_table(["SLICO", "Superpixels per image", "Achievable segmentation accuracy"], rows)

@@ -37,7 +37,7 @@ def saliency(labels: np.ndarray, spaces: list[np.ndarray]) -> np.ndarray:
         return stretch(-axis if axis @ excess < 0 else axis)
 
     maps = [
-        stretch(sum(embed(pair) for pair in histograms(codes(planes), labels, BINS)))
+        stretch(np.sum([embed(pair) for pair in histograms(codes(planes), labels, BINS)], axis=0))
         for planes in spaces
     ]
     y, x = (np.bincount(labels.ravel(), grid.ravel()) / areas for grid in np.indices(labels.shape))

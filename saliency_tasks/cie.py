@@ -26,22 +26,8 @@ _WHITE_U, _WHITE_V = 0.197839, 0.468342
 _CUBE_ROOT = np.array([0.073272, -0.299774, 0.694660, 0.551617, -0.019742], float32)
 
 
-def lab_planes(rgb: Array) -> Array:
-    """uint8 (3, H, W) RGB as L times 2.55, a + 128 and b + 128."""
-    lab = np.empty(rgb.shape, np.uint8)
-    _lab(rgb.reshape(3, -1), lab.reshape(3, -1))
-    return lab
-
-
-def luv_planes(rgb: Array) -> Array:
-    """uint8 (3, H, W) RGB as L in 0..100, u in -134..220 and v in -140..122, each as 0..255."""
-    luv = np.empty(rgb.shape, np.uint8)
-    _luv(rgb.reshape(3, -1), luv.reshape(3, -1))
-    return luv
-
-
 @kernel
-def _xyz(red: int, green: int, blue: int) -> tuple[float, float, float]:
+def _xyz(red: int, green: int, blue: int) -> tuple[float32, float32, float32]:
     r, g, b = _LINEAR[red], _LINEAR[green], _LINEAR[blue]
     return (
         _TO_XYZ[0, 0] * r + _TO_XYZ[0, 1] * g + _TO_XYZ[0, 2] * b,
@@ -64,7 +50,8 @@ def _level(value: float32, scale: float, offset: float) -> np.int32:
 
 
 @kernel
-def _lab(rgb: Array, lab: Array) -> None:
+def write_lab(rgb: Array, lab: Array) -> None:
+    """From uint8 (3, n) RGB: L times 2.55, a + 128 and b + 128."""
     for pixel in range(rgb.shape[1]):
         x, y, z = _xyz(rgb[0, pixel], rgb[1, pixel], rgb[2, pixel])
         fx, fy = _compress(x * float32(1 / _WHITE_X)), _compress(y)
@@ -75,7 +62,8 @@ def _lab(rgb: Array, lab: Array) -> None:
 
 
 @kernel
-def _luv(rgb: Array, luv: Array) -> None:
+def write_luv(rgb: Array, luv: Array) -> None:
+    """From uint8 (3, n) RGB: L in 0..100, u in -134..220 and v in -140..122, each as 0..255."""
     for pixel in range(rgb.shape[1]):
         x, y, z = _xyz(rgb[0, pixel], rgb[1, pixel], rgb[2, pixel])
         lightness = float32(116) * _compress(y) - float32(16)

@@ -30,12 +30,14 @@ def fastmap_each(points: Array, dimensions: int = 1) -> Array:
     """Embed (n, sets, features) points once per feature set: float32 (sets, dimensions, n)."""
     count, sets, _ = points.shape
     axes = np.zeros((sets, dimensions, count), np.float32)
-    _embed(np.require(points, np.float32, "CW"), axes, np.empty((2, count), np.float32))
+    _embed(np.require(points, np.float32, ["C", "W"]), axes, np.empty((2, count), np.float32))
     return axes
 
 
 @reordering_kernel
-def _measure_from(points: Array, part: int, earlier: Array, pivot: int, squares: Array) -> int:
+def _measure_from(
+    points: Array, part: int, earlier: Array, pivot: int | np.int64, squares: Array
+) -> int:
     """Fill in the squared distances that the earlier axes leave. Returns the farthest point."""
     farthest, greatest = 0, np.float32(-np.inf)
     for point in range(len(points)):

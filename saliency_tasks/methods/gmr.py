@@ -31,7 +31,7 @@ def build(image: Stage, *, superpixels: SuperpixelCount = 200) -> Stage:
 def manifold_ranking(image: Image, *, superpixels: int) -> Map:
     labels = slico(image, count=superpixels)
     sides = border_regions(labels)
-    edges = widen(adjacency(labels), sides.any(axis=0))
+    edges = widen(adjacency(labels), np.any(sides, axis=0))
     distances = colour_distances(labels, image)
     if not distances.any():
         return np.zeros(labels.shape, np.uint8)

@@ -81,7 +81,9 @@ def _nearest_centres(planes: Array, centres: Array, rows: int, columns: int) -> 
 
 
 @kernel
-def _colour_distance(planes: Array, y: int, x: int, colour: tuple[float, float, float]) -> float:
+def _colour_distance(
+    planes: Array, y: int, x: int, colour: tuple[float, float, float]
+) -> np.float32:
     lightness = np.float32(planes[0, y, x]) - colour[0]
     a = np.float32(planes[1, y, x]) - colour[1]
     b = np.float32(planes[2, y, x]) - colour[2]

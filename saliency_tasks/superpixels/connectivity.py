@@ -27,9 +27,9 @@ def connect(clusters: Array, *, least_area: int) -> Array:
 
 
 @kernel
-def _join(parents: Array, areas: Array, one: int, other: int) -> None:
+def _join(parents: Array, areas: Array, one: np.uint32, other: np.uint32) -> None:
     """Unite two sets. A root is always its set's first run, and holds its area."""
-    first, second = find_root(parents, np.uint32(one)), find_root(parents, np.uint32(other))
+    first, second = find_root(parents, one), find_root(parents, other)
     if first != second:
         first, second = min(first, second), max(first, second)
         parents[second] = first
@@ -38,12 +38,12 @@ def _join(parents: Array, areas: Array, one: int, other: int) -> None:
 
 @kernel
 def _join_equal(clusters: Array, width: int, starts: Array, parents: Array, areas: Array) -> None:
-    above, below = np.int64(0), np.int64(0)
+    above, below = 0, 0
     while starts[below] < width:
         below += 1
     while below < len(parents):
         if clusters[starts[above]] == clusters[starts[below]]:
-            _join(parents, areas, above, below)
+            _join(parents, areas, np.uint32(above), np.uint32(below))
         overhang = starts[above + 1] + width - starts[below + 1]
         above += overhang <= 0
         below += overhang >= 0
@@ -56,11 +56,12 @@ def _join_small(least_area: int, width: int, starts: Array, parents: Array, area
         if areas[find_root(parents, np.uint32(run))] >= least_area:
             continue
         if starts[run] % width:
-            _join(parents, areas, run, run - 1)
+            _join(parents, areas, np.uint32(run), np.uint32(run - 1))
         # A piece that is still small at the end of a row fills the row, so it touches the next.
         root = find_root(parents, np.uint32(run))
         if areas[root] < least_area:
-            _join(parents, areas, run, run + 1 if run < last else max(0, np.int64(root) - 1))
+            neighbour = run + 1 if run < last else max(0, int(root) - 1)
+            _join(parents, areas, np.uint32(run), np.uint32(neighbour))
 
 
 @kernel

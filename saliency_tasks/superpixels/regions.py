@@ -13,11 +13,8 @@ def region_count(labels: Array) -> int:
 
 def run_starts(labels: Array) -> Array:
     """The flat index at which each horizontal run of one label starts, and lastly the size."""
-    flat = labels.ravel()
-    begins_run = np.empty(flat.size + 1, bool)
-    np.not_equal(flat[1:], flat[:-1], out=begins_run[1:-1])
-    begins_run[:: labels.shape[1]] = True
-    return np.flatnonzero(begins_run)
+    starts = np.empty(labels.size + 1, np.int32)
+    return starts[: _find_runs(read_only(labels), starts) + 1]
 
 
 def region_areas(labels: Array) -> Array:
@@ -62,6 +59,21 @@ def _moments(labels: Array) -> Array:
     moments = np.zeros((region_count(labels), 3), np.int64)
     _add_moments(labels, run_starts(labels), moments)
     return moments
+
+
+@kernel
+def _find_runs(labels: Array, starts: Array) -> np.uint64:
+    height, width = labels.shape
+    runs = np.uint64(0)
+    for y in range(height):
+        previous = -1
+        for x in range(width):
+            # Always written and only sometimes kept: a branch here would be mispredicted.
+            starts[runs] = y * width + x
+            runs += np.uint64(labels[y, x] != previous)
+            previous = labels[y, x]
+    starts[runs] = labels.size
+    return runs
 
 
 @kernel

@@ -28,15 +28,21 @@ def texture_histograms(
     image: Image, labels: Array, *, space: Space = "rgb", bins: int = 75
 ) -> Array:
     """Each region's histogram of codes for each pair: float32 (n, 9, bins), each summing to 1."""
+    return histograms_and_areas(image, labels, space, bins)[0]
+
+
+def histograms_and_areas(
+    image: Image, labels: Array, space: Space, bins: int
+) -> tuple[Array, Array]:
+    """`texture_histograms`, and the (n,) areas that counting gives for free."""
     if labels.shape != image.shape[:2]:
         raise ValueError(f"labels of shape {labels.shape} do not fit an image of {image.shape}")
     if not 1 <= bins <= CODES:
         raise ValueError(f"ask for 1 to {CODES} bins, not {bins}")
     counts = np.zeros((region_count(labels), PAIRS, bins), np.int32)
-    shares = np.empty(counts.shape, np.float32)
     _count(_binned_codes(image, space, bins), read_only(labels), counts)
-    _normalise(counts, shares)
-    return shares
+    areas = counts[:, 0].sum(axis=1)
+    return counts.astype(np.float32) / areas.astype(np.float32)[:, None, None], areas
 
 
 def _binned_codes(image: Image, space: Space, bins: int) -> Array:
@@ -82,14 +88,3 @@ def _count(codes: Array, labels: Array, counts: Array) -> None:
             label = labels[y, x]
             for pair in range(PAIRS):
                 counts[label, pair, codes[pair, y, x]] += 1
-
-
-@kernel
-def _normalise(counts: Array, shares: Array) -> None:
-    for label in range(len(counts)):
-        area = 0
-        for code in range(counts.shape[2]):
-            area += counts[label, 0, code]
-        for pair in range(PAIRS):
-            for code in range(counts.shape[2]):
-                shares[label, pair, code] = np.float32(counts[label, pair, code]) / np.float32(area)
