@@ -1,11 +1,9 @@
 """What every registered method promises, whatever it computes."""
 
-import inspect
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -14,17 +12,8 @@ from skimage import data
 from saliency_tasks import detect
 from saliency_tasks.arrays import WORKING_SIDE
 from saliency_tasks.detection import IMAGE
-from saliency_tasks.registry import METHODS, build_method
+from saliency_tasks.registry import METHODS, build_method, method_parameters
 from saliency_tasks.stage import compute, in_order
-
-
-@pytest.fixture(params=METHODS)
-def method(request):
-    builder = resolve_name(f"saliency_tasks.methods.{METHODS[request.param].builder}")
-    _, *parameters = inspect.signature(builder).parameters.values()
-    if any(parameter.default is parameter.empty for parameter in parameters):
-        pytest.skip("it cannot be built without parameters")
-    return request.param
 
 
 def noise(height, width):
@@ -59,7 +48,12 @@ IMAGES = {
     "tall": noise(WORKING_SIDE, 9),
 }
 
-pytestmark = pytest.mark.filterwarnings("error")
+WITHOUT_PARAMETERS = [name for name in METHODS if ... not in method_parameters(name).values()]
+
+pytestmark = [
+    pytest.mark.parametrize("method", WITHOUT_PARAMETERS),
+    pytest.mark.filterwarnings("error"),
+]
 each_image = pytest.mark.parametrize("name", IMAGES)
 
 
