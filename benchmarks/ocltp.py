@@ -1,5 +1,6 @@
 """OC-LTP's speed against a NumPy peer, and its superpixels' quality against scikit-image's."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from benchmarks.timing import print_table, reference_slico, sample, seconds_each
 from saliency_tasks import detect
 from saliency_tasks.superpixels import slico
 
-TIMED_IMAGES = 25
+ROUNDS = 5
+TIMED_IMAGES = 20
 SEGMENTED_IMAGES = 200
 
 
@@ -26,10 +28,15 @@ def main(data: Path) -> None:
     our_slico = partial(slico, count=100)
 
     images = sample(data / "ECSSD/images", TIMED_IMAGES)
-    ours = seconds_each(partial(detect, method="ocltp"), images)
-    peer = seconds_each(reference_ocltp.detect, images)
-    our_superpixels = seconds_each(our_slico, images)
-    peer_superpixels = seconds_each(reference_slico, images)
+    contenders: list[Callable[[np.ndarray], np.ndarray]] = [
+        partial(detect, method="ocltp"),
+        reference_ocltp.detect,
+        our_slico,
+        reference_slico,
+    ]
+    # They take turns, so that a busy spell of the machine does not fall on one alone.
+    rounds = [[seconds_each(each, images, repeats=1) for each in contenders] for _ in range(ROUNDS)]
+    ours, peer, our_superpixels, peer_superpixels = np.min(rounds, axis=0)
     print_table(
         ["Work", "Peer", "Ours (ms)", "Peer's (ms)", "Times as fast"],
         [

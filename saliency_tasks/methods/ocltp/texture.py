@@ -39,10 +39,12 @@ def histograms_and_areas(
         raise ValueError(f"labels of shape {labels.shape} do not fit an image of {image.shape}")
     if not 1 <= bins <= CODES:
         raise ValueError(f"ask for 1 to {CODES} bins, not {bins}")
-    counts = np.zeros((region_count(labels), PAIRS, bins), np.int32)
-    _count(_binned_codes(image, space, bins), read_only(labels), counts)
-    areas = counts[:, 0].sum(axis=1)
-    return counts.astype(np.float32) / areas.astype(np.float32)[:, None, None], areas
+    regions = region_count(labels)
+    counts = np.zeros((regions, bins, PAIRS), np.int32)
+    _count(_binned_codes(image, space, bins), read_only(labels), bins, counts.ravel())
+    histograms, areas = np.empty((regions, PAIRS, bins), np.float32), np.empty(regions, np.int64)
+    _normalise(counts, histograms, areas)
+    return histograms, areas
 
 
 def _binned_codes(image: Image, space: Space, bins: int) -> Array:
@@ -82,9 +84,23 @@ def _encode(planes: Array, stride: int, bins: int, codes: Array) -> None:
 
 
 @kernel
-def _count(codes: Array, labels: Array, counts: Array) -> None:
+def _count(codes: Array, labels: Array, bins: int, counts: Array) -> None:
+    # Flat, and with the pair last, so that its nine offsets are constants and need no registers.
     for y in range(labels.shape[0]):
         for x in range(labels.shape[1]):
-            label = labels[y, x]
+            region = labels[y, x] * np.uint64(bins * PAIRS)
             for pair in range(PAIRS):
-                counts[label, pair, codes[pair, y, x]] += 1
+                counts[region + codes[pair, y, x] * np.uint64(PAIRS) + np.uint64(pair)] += 1
+
+
+@kernel
+def _normalise(counts: Array, histograms: Array, areas: Array) -> None:
+    for region in range(len(counts)):
+        area = 0
+        for code in range(counts.shape[1]):
+            area += counts[region, code, 0]
+        areas[region] = area
+        for code in range(counts.shape[1]):
+            for pair in range(PAIRS):
+                count = np.float32(counts[region, code, pair])
+                histograms[region, pair, code] = count / np.float32(area)
