@@ -1,0 +1,135 @@
+from fractions import Fraction
+
+import cv2
+import numpy as np
+import pytest
+
+from saliency_tasks import find_boxes
+from saliency_tasks.arrays import to_map
+from saliency_tasks.boxes import box_table
+from saliency_tasks.ratios import parse_ratio
+
+NOISE = np.random.default_rng(0).random((300, 400))
+
+
+def drawn(*boxes, shape=(300, 400)):
+    saliency = np.zeros(shape, np.uint8)
+    for x0, y0, x1, y1 in boxes:
+        saliency[y0:y1, x0:x1] = 255
+    return saliency
+
+
+@pytest.mark.parametrize("text", ["16:9", " 16 : 9 ", "1920x1080", "16/9", "1.6:0.9"])
+def test_ratios_are_read_as_typed(text):
+    assert parse_ratio(text) == Fraction(16, 9)
+
+
+@pytest.mark.parametrize("text", ["", "16", "wide", "0:1", "1:0", "-1:1", "1:2:3", "nan:1", 1.5])
+def test_a_bad_ratio_is_named(text):
+    with pytest.raises(ValueError, match=f"{text!r} is not an aspect ratio.*16:9"):
+        parse_ratio(text)
+
+
+@pytest.mark.parametrize(
+    "box", [(50, 60, 170, 200), (0, 0, 4, 3), (390, 0, 400, 300), (30, 30, 370, 270)]
+)
+@pytest.mark.parametrize(
+    "form", [np.asarray, lambda m: m / 255, lambda m: m > 0, np.asfortranarray]
+)
+def test_the_box_of_a_clean_object_is_exact(box, form):
+    assert find_boxes(form(drawn(box))) == (True, box, {})
+
+
+def test_small_objects_far_apart_stand_out():
+    assert find_boxes(drawn((10, 10, 20, 20), (380, 280, 390, 290))).box == (10, 10, 390, 290)
+
+
+def test_the_box_holds_a_second_object_but_no_specks_or_haze():
+    saliency = drawn((50, 60, 150, 160), (200, 100, 260, 180), (380, 280, 390, 290))
+    assert find_boxes(np.maximum(saliency / 255, 0.3 * NOISE)).box == (50, 60, 260, 180)
+
+
+@pytest.mark.parametrize(
+    "saliency",
+    [
+        np.zeros((300, 400)),
+        np.full((300, 400), 0.5),
+        np.ones((300, 400)),
+        NOISE,
+        NOISE > 0.999,
+        to_map(cv2.GaussianBlur(NOISE, (0, 0), 4)),
+        np.indices((300, 400)).sum(axis=0) % 16 < 8,
+        drawn((50, 60, 170, 200)) / 255 * 0.05,
+        drawn((3, 3, 397, 297)),
+    ],
+    ids=["black", "grey", "white", "noise", "specks", "mottle", "stripes", "faint", "all over"],
+)
+def test_where_nothing_stands_out_the_crops_are_centred(saliency):
+    crops = {"1:1": (50, 0, 350, 300), "2:1": (0, 50, 400, 250)}
+    assert find_boxes(saliency, "1:1,2:1") == (False, (0, 0, 400, 300), crops)
+
+
+def test_a_crop_centres_a_lone_object_as_far_as_the_image_allows():
+    crops = find_boxes(drawn((200, 10, 260, 50)), ["1:1", "2:1", "4:3"]).crops
+    assert crops == {"1:1": (80, 0, 380, 300), "2:1": (0, 0, 400, 200), "4:3": (0, 0, 400, 300)}
+
+
+def test_a_crop_leans_towards_other_saliency_but_keeps_the_object():
+    saliency = drawn((200, 0, 260, 300))
+    saliency[:, :180] = 60
+    assert find_boxes(saliency, ["1:2"]).crops["1:2"][::2] == pytest.approx((110, 260), abs=4)
+
+
+def test_a_crop_too_small_for_the_object_takes_its_weightiest_part():
+    saliency = drawn((20, 140, 380, 160), (280, 50, 380, 250))
+    assert find_boxes(saliency, ["1:3"]).crops["1:3"][::2] == pytest.approx((280, 380), abs=1)
+
+
+def test_the_table_is_in_pixels_of_the_image():
+    table = box_table(drawn((50, 60, 170, 200)), (3000, 4000), ratios=["1:1", "16:9"])
+    assert table.dtype == np.int32
+    assert table.tolist() == [
+        [500, 600, 1700, 2000, 1],
+        [0, 0, 3000, 3000, 1],
+        [0, 175, 4000, 2425, 1],
+    ]
+
+
+def test_a_large_map_is_boxed_at_its_own_size():
+    box = (500, 600, 1700, 1400)
+    assert find_boxes(drawn(box, shape=(1500, 2000))).box == pytest.approx(box, abs=4)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_crop_is_the_largest_of_its_ratio_and_keeps_what_it_can(seed):
+    rng = np.random.default_rng(seed)
+    shape = tuple(rng.choice([1, 2, 7, 60, 200], 2))
+    height, width = (int(side * rng.uniform(1, 9)) for side in shape)
+    (y0, y1), (x0, x1) = (np.sort(rng.choice(side + 1, 2, replace=False)) for side in shape)
+    saliency = np.maximum(
+        drawn((x0, y0, x1, y1), shape=shape), rng.integers(0, 40, shape, np.uint8)
+    )
+    across, down = rng.integers(1, 30, 2)
+
+    box, crop = box_table(saliency, (height, width), ratios=[f"{across}:{down}"])[:, :4]
+    scale = min(width / across, height / down)
+    expected = np.maximum(1, [across * scale, down * scale])
+    np.testing.assert_allclose(crop[2:] - crop[:2], expected, atol=0.5)
+    for bounds in (box, crop):
+        assert 0 <= bounds[0] < bounds[2] <= width and 0 <= bounds[1] < bounds[3] <= height
+    kept = np.minimum(box[2:], crop[2:]) - np.maximum(box[:2], crop[:2])
+    np.testing.assert_array_equal(kept, np.minimum(box[2:] - box[:2], crop[2:] - crop[:2]))
+
+
+@pytest.mark.parametrize(
+    ("saliency", "message"),
+    [
+        (np.zeros((4, 4, 3)), r"shape \(H, W\)"),
+        (np.zeros((0, 4)), r"shape \(H, W\)"),
+        (np.full((4, 4), np.nan), "NaN"),
+        (np.full((4, 4), 200.0), r"scale it to \[0, 1\]"),
+    ],
+)
+def test_a_bad_map_is_explained(saliency, message):
+    with pytest.raises(ValueError, match=message):
+        find_boxes(saliency)
