@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -63,7 +64,6 @@ def seaweedfs(directory):
         "-ip=127.0.0.1",
         "-ip.bind=127.0.0.1",
         "-master.telemetry=false",
-        "-master.volumeSizeLimitMB=256",
         "-volume.max=64",
         "-s3",
         "-s3.port.iceberg=0",
@@ -71,8 +71,12 @@ def seaweedfs(directory):
         *(f"{option}={port}" for option, port in zip(options, ports, strict=True)),
     ]
     endpoint, log = f"http://127.0.0.1:{ports[0]}", directory / "weed.log"
+    # A new master makes one volume at once, but waits 15 s before it makes a second.
+    environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with log.open("wb") as output:
-        server = subprocess.Popen(command, cwd=directory, stdout=output, stderr=output)
+        server = subprocess.Popen(
+            command, cwd=directory, env=environment, stdout=output, stderr=output
+        )
     try:
         deadline = time.monotonic() + 120
         while not _make_bucket(endpoint):
@@ -83,6 +87,9 @@ def seaweedfs(directory):
     finally:
         server.kill()  # it takes half a minute to obey SIGTERM
         server.wait()
+        for port in ports:
+            for leftover in Path("/tmp").glob(f"seaweed*-{port}.sock"):
+                leftover.unlink()
 
 
 def _make_bucket(endpoint):

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Rows = NDArray[np.int32]  # row numbers, with NONE where there is no row
+Keys = NDArray[np.int64]  # hashes of paths
 NONE = -1
 _CHUNK = 4096
 
@@ -22,6 +24,9 @@ class Strings:
     def append(self, text: str) -> None:
         self._bytes += text.encode()
         self._offsets.append(len(self._bytes))
+
+    def __iter__(self) -> Iterator[str]:
+        return (self._bytes[start:stop].decode() for start, stop in pairwise(self._offsets))
 
     def finish(self) -> pa.Array:
         buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._bytes)]
@@ -48,6 +53,11 @@ def indices(rows: Rows) -> pa.Array:
 
 def where(condition: NDArray[np.bool_]) -> Rows:
     return np.flatnonzero(condition).astype(np.int32)
+
+
+def contains(ordered: Keys, keys: Keys) -> NDArray[np.bool_]:
+    """Whether each key is in a sorted array."""
+    return np.searchsorted(ordered, keys) < np.searchsorted(ordered, keys, "right")
 
 
 def values(column: pa.Array) -> Iterator[Any]:

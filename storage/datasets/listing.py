@@ -60,6 +60,10 @@ class PathsBuilder:
     def __len__(self) -> int:
         return len(self._folder_of)
 
+    def __iter__(self) -> Iterator[str]:
+        folders = list(self.folders)
+        return (folders[at] + file for at, file in zip(self._folder_of, self._files, strict=True))
+
     def add(self, path: str) -> None:
         cut = path.rfind("/") + 1
         self._files.append(path[cut:])
@@ -93,6 +97,12 @@ class Listing:
     sizes: pa.Array
     problems: dict[int, str] = field(default_factory=dict)  # by row
     notes: list[str] = field(default_factory=list)
+
+    def below(self, subfolder: str) -> "Listing":
+        """The listing of one subfolder, in the same rows."""
+        paths = self.paths[self.paths.within(lambda folder: folder.startswith(subfolder))]
+        paths = replace(paths, folders=[folder.removeprefix(subfolder) for folder in paths.folders])
+        return replace(self, root=self.root + subfolder, paths=paths)
 
     def urls(self, rows: Rows) -> pa.Array:
         folders = [self.root + folder for folder in self.paths.folders]

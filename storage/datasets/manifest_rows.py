@@ -10,8 +10,7 @@ from itertools import islice
 from storage.datasets import words
 from storage.errors import BadInput
 
-TABLES, LISTS = {"csv", "tsv"}, {"txt", "lst", "list"}
-MANIFEST_EXTENSIONS = TABLES | LISTS | {"parquet"}
+MANIFEST_EXTENSIONS = {"csv", "tsv", "txt", "lst", "parquet"}
 
 _IMAGE_COLUMNS = ("image", "img", "", "photo")
 _MASK_COLUMNS = ("mask", "gt", "groundtruth")
@@ -25,8 +24,7 @@ Row = tuple[str, str]  # an image and its mask, or ""
 
 
 def manifest_rows(url: str, data: bytes) -> Iterator[Row]:
-    kind = words.extension(url)
-    read = _table if kind in TABLES else _lines if kind in LISTS else _parquet
+    read = _parquet if words.extension(url) == "parquet" else _table
     try:
         for image, mask in read(url, data):
             if image := _cleaned(image):
@@ -47,9 +45,9 @@ def _cleaned(cell: str) -> str:
     return cell.strip().strip('"').replace("\\", "/")
 
 
-def _lines(url: str, data: bytes) -> Iterator[Row]:
+def _lines(data: bytes) -> Iterator[Row]:
     """One path a line, or an image and its mask as in the lists of training code."""
-    for line in map(str.strip, _text(data)):
+    for line in (line.strip().rstrip(",;") for line in _text(data)):
         if pair := _TWO_PATHS.fullmatch(line):
             yield pair[1], pair[2]
         elif not _is_comment(line):
@@ -69,10 +67,10 @@ def _table(url: str, data: bytes) -> Iterator[Row]:
         if (found := _columns(row))
     ]
     if not headers:
-        first = next((line.strip() for line in _text(data) if line.strip()), "")
-        if first and not _is_picture(first):
+        first = [image for image, _ in islice(_lines(data), _HEADER_ROWS) if image]
+        if first and not any(map(_is_picture, first)):
             raise BadInput(f'{url} has no column of images: head it "image", and the masks "mask"')
-        yield from _lines(url, data)
+        yield from _lines(data)
         return
     _, minus_number, delimiter, (image, mask) = max(headers, key=lambda header: header[:2])
     rows = islice(_cells(data, delimiter), -minus_number, None)

@@ -8,16 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from storage.datasets import words
-from storage.datasets.columns import NONE, Rows, where
+from storage.datasets.columns import NONE, Keys, Rows, contains, where
 from storage.datasets.listing import Paths
 
-Keys = NDArray[np.int64]
 Form = Callable[[str], str]
 
 _AFFIX_SAMPLE = 200
@@ -88,12 +86,13 @@ class _Matcher:
         stems = self.offered_keys(words.stem) ^ offered_folders
         wanted_stems = self.wanted_keys(words.stem) ^ wanted_folders
         match = self._look_up(wanted_stems, stems, np.arange(len(stems), dtype=np.int32))
-        if len(spare := _spare(match, len(stems))):
+        spare = _spare(match, len(stems))
+        if len(spare := spare[~contains(np.sort(wanted_stems), stems[spare])]):
             # "a.jpg.png" names its image in full, so nothing competes with it.
             full = self._look_up(self.wanted_keys(str) ^ wanted_folders, stems[spare], spare)
             settled = full.chosen != NONE
             match.chosen[settled], match.rival[settled] = full.chosen[settled], full.rival[settled]
-            spare = np.setdiff1d(spare, full.chosen, assume_unique=False)
+            spare = np.setdiff1d(spare, full.chosen)
         else:
             settled = match.chosen != NONE
         if len(spare):
@@ -138,13 +137,12 @@ class _Matcher:
         for stem in stems:
             spans = list(combinations([cut.start() for cut in _BOUNDARY.finditer(stem)], 2))
             keys = np.array([hash(stem[start:stop]) for start, stop in spans], np.int64)
-            hits = where(known.take(np.searchsorted(known, keys), mode="clip") == keys)
-            if len(hits):
-                start, stop = max((spans[hit] for hit in hits), key=lambda span: span[1] - span[0])
-                votes[stem[:start], stem[stop:]] += 1
+            hits = list(compress(spans, contains(known, keys)))
+            longest = max((stop - start for start, stop in hits), default=0)
+            votes.update((stem[:a], stem[b:]) for a, b in hits if b - a == longest)
         # Several are kept, so that two methods' maps in one folder are reported as a conflict.
-        most = max(votes.values(), default=0)
-        return [affix for affix, count in votes.items() if count * 2 > most and any(affix)]
+        least = max(max(votes.values(), default=0) // 2, votes["", ""])
+        return [affix for affix, count in votes.most_common() if count > least]
 
 
 def _file_keys(paths: Paths, form: Form) -> Keys:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from storage.datasets import columns, words
 from storage.datasets.columns import Rows
 from storage.datasets.listing import Paths
+from storage.datasets.manifest_rows import MANIFEST_EXTENSIONS
 
 
 def sorted_names(paths: Paths, root_depth: Callable[[list[str]], int]) -> tuple[pa.Array, Rows]:
@@ -30,7 +31,7 @@ def sorted_names(paths: Paths, root_depth: Callable[[list[str]], int]) -> tuple[
 def dataset_name(location: str) -> str:
     """Gives "ECSSD" for ECSSD, ECSSD/images, ECSSD.zip and ECSSD.csv."""
     parts = words.plain_parts(location.partition("://")[2] or location) or ["images"]
-    if words.extension(parts[-1]) in {"zip", "csv", "tsv", "txt", "lst", "parquet"}:
+    if words.extension(parts[-1]) in {"zip", *MANIFEST_EXTENSIONS}:
         parts[-1] = words.stem(parts[-1])
     while len(parts) > 1 and words.names_images(parts[-1]):
         rest, parent = words.without_role(parts[-1]), words.without_role(parts[-2])

@@ -8,19 +8,14 @@ import pyarrow as pa
 from storage.datasets import columns, words
 from storage.datasets.listing import paths_of, rows_at
 from storage.datasets.matching import match_across
-from storage.datasets.naming import dataset_name, sorted_names
+from storage.datasets.naming import sorted_names
 from storage.datasets.sources import list_location
-from storage.folder import absolute
 
 
 def list_pictures(location: str) -> pa.Table:
     """The pictures and .npy files in a folder or zip: `name` (sorted), `file`, `stamp`, `bytes`."""
-    listing = list_location(location := absolute(location), words.PICTURE_EXTENSIONS)
-
-    def wrapper(shared: list[str]) -> int:
-        return int(listing.root.endswith("!/") and shared[:1] == [dataset_name(location)])
-
-    names, order = sorted_names(listing.paths, wrapper)
+    listing = list_location(location, words.PICTURE_EXTENSIONS)
+    names, order = sorted_names(listing.paths, lambda shared: 0)
     described = listing.describe(listing.paths.rows[order])
     return pa.Table.from_arrays([names, *described], ["name", "file", "stamp", "bytes"])
 
@@ -32,7 +27,7 @@ def match_files(names: Sequence[str] | pa.Array | pa.ChunkedArray, location: str
     ("a.jpg.png") or share a prefix or suffix ("0001_HS.png"). A name without a file has a row of
     nulls, and one that two files fit has only a `problem`.
     """
-    listing = list_location(absolute(location), words.PICTURE_EXTENSIONS)
+    listing = list_location(location, words.PICTURE_EXTENSIONS)
     wanted = paths_of(columns.values(names) if hasattr(names, "to_pylist") else names)
     match = match_across(wanted, listing.paths)
     problems = columns.sparse_text(

@@ -85,7 +85,7 @@ def _find(location: str, masks: str | None, exclude: Sequence[str]) -> tuple[_Fo
         start = masks.removeprefix(listing.root)
         given = listing.paths.within(lambda folder: folder.startswith((f"{start}/", f"{start}!/")))
         if given.any():
-            mask_listing = replace(listing, paths=listing.paths[given])
+            mask_listing = listing.below(start + ("!/" if words.extension(start) == "zip" else "/"))
             listing = replace(listing, paths=listing.paths[~given])
     layout = find_layout(listing)
     if not layout.images:
@@ -106,9 +106,7 @@ def _attach(found: _Found, names: pa.Array, order: Rows, masks: str, exclude: li
     if found.mask_listing is found.listing:
         found.mask_listing = list_location(masks, words.PICTURE_EXTENSIONS, exclude=exclude)
     listing = found.mask_listing
-    start = masks.removeprefix(listing.root)
-    folders = [folder.removeprefix(start).lstrip("!/") for folder in listing.paths.folders]
-    offered = replace(listing.paths, folders=folders)
+    offered = listing.paths
     match = match_across(paths_of(columns.values(names)), offered)
     if len(names) == len(offered) == 1 and listing.root + listing.paths.path(0) == masks:
         match.chosen[:] = 0  # one file was named for one image

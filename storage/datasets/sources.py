@@ -4,10 +4,13 @@ import os
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 
+import numpy as np
 import pyarrow as pa
 
 from storage.datasets import columns, words
+from storage.datasets.columns import Keys, contains
 from storage.datasets.listing import Listing, PathsBuilder, stamp
 from storage.errors import BadInput
 from storage.folder import Entry, Folder, absolute, archive, stat_file
@@ -26,8 +29,12 @@ def list_location(
         collector = _Collector(url.rstrip("/") + "/", extensions)
         collector.add_folder(exclude)
     elif words.extension(url) == "zip":
-        collector = _Collector(f"{url}!/", extensions)
-        collector.add_entries(archive.members(url))
+        members = list(archive.members(url))
+        wrapper = words.stem(file.name) + "/"  # what zipping a folder puts around its files
+        if not all(m.name.startswith(wrapper) or _is_stray(m.name) for m in members):
+            wrapper = ""
+        collector = _Collector(f"{url}!/{wrapper}", extensions)
+        collector.add_entries(m._replace(name=m.name.removeprefix(wrapper)) for m in members)
     else:
         root, _, name = url.rpartition("/")
         collector = _Collector(f"{root}/", extensions)
@@ -75,20 +82,22 @@ class _Collector:
         self.sizes.append(size)
 
     def add_entries(self, entries: Iterable[Entry], prefix: str = "") -> None:
+        folder, in_stray_folder = "", False
         for entry in entries:
             name, size, _, version = entry
-            ending = name.rpartition(".")[2].lower()
-            if "/." in name or name[0] == "." or "__MACOSX/" in name:
-                if name.endswith(f"/{OUTPUT_MARKER}"):
-                    self.outputs.add(prefix + name.removesuffix(OUTPUT_MARKER))
-                if any(map(words.is_stray, name.split("/"))):
-                    continue
-            if ending in self.extensions and "." in name:
+            parent, _, file = name.rpartition("/")
+            if parent != folder:
+                folder, in_stray_folder = parent, _is_stray(parent)
+            ending = words.extension(file)
+            if in_stray_folder or file[0] == ".":
+                if file == OUTPUT_MARKER and parent:
+                    self.outputs.add(f"{prefix}{parent}/")
+            elif ending in self.extensions:
                 self.add(prefix + name, size, version)
-            elif ending == "zip" and not prefix and not self.root.endswith("!/"):
+            elif ending == "zip" and "!/" not in self.root + prefix:
                 self.archives.append(entry)
             elif ending not in _UNREMARKABLE and size:
-                self.others[words.extension(name.rpartition("/")[2])] += 1
+                self.others[ending] += 1
 
     def add_folder(self, exclude: Sequence[str]) -> None:
         local = not is_url(self.root)
@@ -104,20 +113,23 @@ class _Collector:
             )
 
         self.add_entries(Folder(self.root).list(skip=skip))
-        unpacked = {ancestor for folder in self.paths.folders for ancestor in _ancestors(folder)}
-        for entry in sorted(self.archives):
-            if not self._is_output(entry.name) and f"{entry.name[:-4]}/" not in unpacked:
-                self._add_archive(entry, unpacked)
+        if self.archives:
+            sized = zip(self.paths, self.sizes, strict=True)
+            present = np.sort(np.fromiter(map(hash, sized), np.int64, len(self.paths)))
+            for entry in sorted(self.archives):
+                if not self._is_output(entry.name):
+                    self._add_archive(entry, present)
 
-    def _add_archive(self, entry: Entry, unpacked: set[str]) -> None:
+    def _add_archive(self, entry: Entry, present: Keys) -> None:
+        """Adds the members, except those that lie unpacked beside the archive."""
         try:
             members = list(archive.members(self.root + entry.name))
         except (BadInput, FileNotFoundError) as error:
             return self.add(entry.name, entry.size, entry.version, str(error))
-        parent = entry.name[: entry.name.rfind("/") + 1]
-        tops = {parent + "".join(member.name.partition("/")[:2]) for member in members}
-        if unpacked.isdisjoint(tops):
-            self.add_entries(members, f"{entry.name}!/")
+        for place in (entry.name[: entry.name.rfind("/") + 1], f"{words.stem(entry.name)}/"):
+            keys = np.array([hash((place + m.name, m.size)) for m in members], np.int64)
+            members = list(compress(members, ~contains(present, keys)))
+        self.add_entries(members, f"{entry.name}!/")
 
     def _is_output(self, path: str) -> bool:
         return bool(self.outputs) and not self.outputs.isdisjoint(_ancestors(path))
@@ -136,6 +148,10 @@ class _Collector:
             self.problems,
             notes,
         )
+
+
+def _is_stray(path: str) -> bool:
+    return any(map(words.is_stray, path.split("/")))
 
 
 def _ancestors(path: str) -> list[str]:

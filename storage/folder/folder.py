@@ -66,11 +66,13 @@ class Folder:
 
 def read_file(url: str) -> bytes:
     """The content of a path, a URL or an `archive.zip!/member`, or FileNotFoundError."""
-    file, member = archive.split_member(absolute(url))
+    file, member = archive.split_member(url)
+    file = absolute(file)
     return backend(file).read(file) if member is None else archive.read_member(file, member)
 
 
 def stat_file(url: str) -> Entry:
     """What a listing would say of one file, or FileNotFoundError (for a folder too)."""
-    file, member = archive.split_member(absolute(url))
+    file, member = archive.split_member(url)
+    file = absolute(file)
     return backend(file).stat(file) if member is None else archive.stat_member(file, member)

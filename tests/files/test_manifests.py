@@ -1,0 +1,104 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from storage.datasets import scan
+from storage.errors import BadInput
+from storage.folder import Folder
+from tests.files.samples import MASK_FILE, PHOTO_FILE, fill, zipped
+
+PHOTOS, MASKS = ["images/a, é.jpg", "images/b/#1.jpg"], ["masks/a, é.png"]
+CSV = 'image,mask\n"images/a, é.jpg","masks/a, é.png"\nimages/b/#1.jpg,\n'
+
+
+def parquet(columns):
+    pq.write_table(pa.table(columns), file := pa.BufferOutputStream())
+    return file.getvalue().to_pybytes()
+
+
+FORMS = {
+    "plain.csv": CSV.encode(),
+    "excel.CSV": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+    "unicode.csv": CSV.encode("utf-16"),
+    "unicode.txt": f"Image\tMask\r\n{PHOTOS[0]}\t{MASKS[0]}\r\n{PHOTOS[1]}\t\r\n".encode("utf-16"),
+    "backslashes.csv": CSV.replace("/", "\\").encode(),
+    "semicolons.csv": f"sep=;\nimage;mask\n{PHOTOS[0]};{MASKS[0]}\n;\n{PHOTOS[1]}\n".encode(),
+    "title.csv": f"My photos,\n\n{CSV}\n,\n".encode(),
+    "columns.tsv": (
+        f"Name\tMask Path\tImage_Path \nx\t{MASKS[0]}\t {PHOTOS[0]}\ny\t\t./{PHOTOS[1]}\n"
+    ).encode(),
+    "repeats.csv": (CSV * 2).encode(),
+    "headless.csv": CSV.partition("\n")[2].encode(),
+    "pairs.lst": f'# pairs\n{PHOTOS[0]} {MASKS[0]}\n\n"{PHOTOS[1]}"'.encode(),
+    "table.parquet": parquet({"id": [1, 2], "path": PHOTOS, "mask": [*MASKS, None]}),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_manifest_equals_its_folder(tmp_path, name):
+    expected = scan(fill(tmp_path, PHOTOS, MASKS)).table.to_pylist()
+    Folder(tmp_path).write(name, FORMS[name])
+    dataset = scan(f"{tmp_path}/{name}")
+    assert (dataset.name, dataset.table.to_pylist()) == (name.partition(".")[0], expected)
+
+
+def test_a_manifest_in_a_bucket_takes_one_listing(s3, s3_proxy):
+    expected = scan(fill(s3, PHOTOS, MASKS)).table.to_pylist()
+    Folder(s3).write("set.csv", f"{CSV}{s3}/images/gone.jpg\n".encode())
+    s3_proxy.requests.clear()
+    *rows, gone = scan(f"{s3}/set.csv").table.to_pylist()
+    assert rows == expected
+    assert gone["problem"].endswith(f"does not exist: {s3}/images/gone.jpg")
+    assert len(s3_proxy.requests) == 2
+
+
+def test_a_short_manifest_does_not_list_a_large_bucket(s3, s3_proxy, monkeypatch, tmp_path):
+    monkeypatch.setattr("storage.datasets.manifest._PAGE", 2)
+    monkeypatch.setattr("storage.datasets.manifest._LISTED_PER_FILE", 1)
+    expected = scan(fill(s3, [f"{name}.jpg" for name in "abcz"])).table.to_pylist()[-1:]
+    Folder(tmp_path).write("list.txt", f"{s3}/z.jpg".encode())
+    s3_proxy.requests.clear()
+    assert scan(f"{tmp_path}/list.txt").table.to_pylist() == expected
+    assert [method for method, _ in s3_proxy.requests] == ["GET", "HEAD"]
+
+
+def test_paths_from_anywhere_get_safe_names(tmp_path):
+    fill(tmp_path, ["x/a.jpg", "y/a.jpg"])
+    Folder(tmp_path).write("z.zip", zipped({"a.jpg": PHOTO_FILE}))
+    lines = f"../x/a.jpg\n{tmp_path}/y/a.jpg\n../z.zip!/a.jpg\n"
+    Folder(tmp_path).write("lists/all.txt", lines.encode())
+    table = scan(f"{tmp_path}/lists/all.txt").table
+    assert table["name"].to_pylist() == ["x/a.jpg", "y/a.jpg", "z/a.jpg"]
+    assert table["image_bytes"].to_pylist() == [len(PHOTO_FILE)] * 3
+
+
+def test_a_missing_mask_is_a_problem_and_given_masks_replace_it(tmp_path):
+    fill(tmp_path, ["a.jpg"], ["other/a.png"])
+    Folder(tmp_path).write("set.csv", b"image,mask\na.jpg,gone.png\n")
+    [row] = scan(f"{tmp_path}/set.csv").table.to_pylist()
+    assert row["problem"].endswith("gone.png")
+    [row] = scan(f"{tmp_path}/set.csv", f"{tmp_path}/other").table.to_pylist()
+    assert (row["problem"], row["mask_bytes"]) == (None, len(MASK_FILE))
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("a.csv", b"", "names no images"),
+        ("a.csv", b"image\n", "names no images"),
+        ("a.csv", b"id,size\n1,2\n", "no column of images"),
+        ("a.csv", CSV.encode("cp1252"), "CSV UTF-8"),
+        ("a.csv", b"image\na,b.jpg\n", "does not fit its header"),
+        ("a.csv", b'image\n"a.jpg\nb.jpg\n', "does not fit its header"),
+        ("a.csv", b"image,mask\n,a.png\n", "no image for the mask"),
+        ("a.txt", b"gone.jpg\n", "relative to the manifest's folder"),
+        ("a.parquet", b"PAR1", "not a whole Parquet file"),
+        ("a.parquet", parquet({"id": [1]}), "no column of images"),
+        ("a.parquet", parquet({"image": [b"bytes"]}), "paths as text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_manifests_are_named(tmp_path, name, data, message):
+    Folder(tmp_path).write(name, data)
+    with pytest.raises(BadInput, match=message):
+        scan(f"{tmp_path}/{name}")
