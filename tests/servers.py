@@ -71,12 +71,8 @@ def seaweedfs(directory):
         *(f"{option}={port}" for option, port in zip(options, ports, strict=True)),
     ]
     endpoint, log = f"http://127.0.0.1:{ports[0]}", directory / "weed.log"
-    # A new master makes one volume at once, but waits 15 s before it makes a second.
-    environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with log.open("wb") as output:
-        server = subprocess.Popen(
-            command, cwd=directory, env=environment, stdout=output, stderr=output
-        )
+        server = subprocess.Popen(command, cwd=directory, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + 120
         while not _make_bucket(endpoint):
@@ -106,7 +102,8 @@ def _make_bucket(endpoint):
         retry_config={"max_retries": 0},
     )
     with suppress(BaseError, OSError):
-        store.put("ready", b"ready")
+        store.put("ready", b"first")
+        store.put("ready", b"second")  # a new SeaweedFS 4.18 holds its second write for 15 s
         store.delete("ready")
         return True
     return False

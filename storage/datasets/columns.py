@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Rows = NDArray[np.int32]  # row numbers, with NONE where there is no row
 Keys = NDArray[np.int64]  # hashes of paths
 NONE = -1
 _CHUNK = 4096
+_POOL = pa.system_memory_pool()  # reuses what NumPy has freed, which Arrow's own pool cannot
 
 
 class Strings:
@@ -46,9 +48,14 @@ def fixed_width(kind: pa.DataType, buffer: Any, valid: NDArray[np.bool_] | None 
     return pa.Array.from_buffers(kind, values.size // kind.byte_width, [bitmap, values])
 
 
-def indices(rows: Rows) -> pa.Array:
-    """Row numbers for `take`, null in place of NONE."""
-    return fixed_width(pa.int32(), np.ascontiguousarray(rows, np.int32), rows != NONE)
+def take(column: pa.Array, rows: Rows) -> pa.Array:
+    """The values in some rows, and null for NONE."""
+    indices = fixed_width(pa.int32(), np.ascontiguousarray(rows, np.int32), rows != NONE)
+    return pc.take(column, indices, memory_pool=_POOL)
+
+
+def sort_order(column: pa.Array) -> Rows:
+    return np.from_dlpack(pc.sort_indices(column, memory_pool=_POOL)).astype(np.int32)
 
 
 def where(condition: NDArray[np.bool_]) -> Rows:
@@ -70,7 +77,7 @@ def sparse_text(texts: dict[int, str], rows: Rows) -> pa.Array:
     """The text of each of the rows, null for those that have none."""
     position = np.full(max(rows.max(initial=0), *texts, 0) + 2, NONE, np.int32)
     position[list(texts)] = np.arange(len(texts))
-    return strings(texts.values()).take(indices(position[rows]))
+    return take(strings(texts.values()), position[rows])
 
 
 class UrlArray(pa.ExtensionArray):

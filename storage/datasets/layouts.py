@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from storage.datasets import words
-from storage.datasets.columns import NONE, Rows, indices, where
+from storage.datasets.columns import NONE, Rows, sort_order, take, where
 from storage.datasets.listing import Listing, Paths
 from storage.datasets.matching import Match, match_across, match_beside
 from storage.errors import BadInput
@@ -53,14 +53,15 @@ def find_layout(listing: Listing) -> Layout:
 
 def _in_mask_folders(listing: Listing) -> Flags:
     paths = listing.paths
-    kind = paths.by_folder(lambda folder: hash(name) if (name := _mask_name(folder)) else 0)
-    is_mask = kind != 0
+    names = {folder: _mask_name(folder) for folder in paths.folders}
+    is_mask = paths.within(lambda folder: bool(names[folder]))
     others = paths[~is_mask]
-    for name in set(map(_mask_name, paths.used_folders())) - {""}:
-        group = paths[kind == hash(name)]
+    for name in set(map(names.get, paths.used_folders())) - {""}:
+        in_group = paths.within({folder for folder in names if names[folder] == name}.__contains__)
+        group = paths[in_group]
         sample = group[:: max(1, len(group) // 100)]
         if _named(sample, _JPEG).mean() > 0.5 or not match_across(others, sample):
-            is_mask[kind == hash(name)] = _look_like_masks(listing, group).any()
+            is_mask[in_group] = _look_like_masks(listing, group).any()
     return is_mask
 
 
@@ -88,7 +89,7 @@ def _look_like_masks(listing: Listing, paths: Paths) -> Flags:
     """Opens a few files, and more only where those disagree."""
     if not paths:
         return np.zeros(0, bool)
-    order = np.from_dlpack(pc.sort_indices(paths.files.take(indices(paths.rows)))).astype(np.int32)
+    order = sort_order(take(paths.files, paths.rows))
     order = order[np.argsort(paths.folder_of[paths.rows[order]], kind="stable")]
     verdicts = np.empty(len(paths), bool)
     pending: list[Rows] = [order]
@@ -113,11 +114,8 @@ def _looks_like_mask(url: str) -> bool | None:
 
 
 def _named(paths: Paths, pattern: str) -> Flags:
-    flags = np.zeros(len(paths.files), bool)
-    hits = pc.indices_nonzero(pc.match_substring_regex(paths.files, pattern))
-    if len(hits):
-        flags[np.from_dlpack(hits).view(np.int64)] = True
-    return flags[paths.rows]
+    bits = pc.match_substring_regex(paths.files, pattern).buffers()[1]
+    return np.unpackbits(np.frombuffer(bits, np.uint8), bitorder="little").view(bool)[paths.rows]
 
 
 def _split_at_masks(folder: str) -> tuple[tuple[str, ...], str]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
 from storage.datasets import columns
-from storage.datasets.columns import NONE, Rows
+from storage.datasets.columns import NONE, Keys, Rows
 
 
 @dataclass(frozen=True)
@@ -34,18 +34,22 @@ class Paths:
 
     def file_names(self) -> Iterator[str]:
         for start in range(0, len(self), 4096):
-            yield from self.files.take(columns.indices(self.rows[start : start + 4096])).to_pylist()
+            yield from columns.take(self.files, self.rows[start : start + 4096]).to_pylist()
 
     def path(self, position: int) -> str:
         return "".join(next(iter(self[position : position + 1])))
 
     def used_folders(self) -> list[str]:
-        used = np.bincount(self.folder_of[self.rows])
+        used = np.zeros(len(self.folders), bool)
+        used[self.folder_of[self.rows]] = True
         return [self.folders[number] for number in np.flatnonzero(used)]
 
-    def by_folder(self, function: Callable[[str], int]) -> NDArray[np.int64]:
-        """For each path, a function of its folder, which is called once per folder."""
-        return np.array([function(f) for f in self.folders], np.int64)[self.folder_of[self.rows]]
+    def keys(self, folder_form: Callable[[str], str], file_form: Callable[[str], str]) -> Keys:
+        """Hashes that are equal where both the folders and the files have equal forms."""
+        keys = np.fromiter(map(hash, map(file_form, self.file_names())), np.int64, len(self))
+        folders = np.array([hash(f"{folder_form(f)}/") for f in self.folders], np.int64)
+        keys ^= folders[self.folder_of[self.rows]]
+        return keys
 
     def within(self, test: Callable[[str], bool]) -> NDArray[np.bool_]:
         """Whether each path's folder passes a test."""
@@ -106,14 +110,12 @@ class Listing:
 
     def urls(self, rows: Rows) -> pa.Array:
         folders = [self.root + folder for folder in self.paths.folders]
-        taken = columns.indices(rows)
-        folder_of = columns.fixed_width(pa.int32(), self.paths.folder_of).take(taken)
-        return columns.urls(folders, folder_of, self.paths.files.take(taken))
+        folder_of = columns.take(columns.fixed_width(pa.int32(), self.paths.folder_of), rows)
+        return columns.urls(folders, folder_of, columns.take(self.paths.files, rows))
 
     def describe(self, rows: Rows) -> list[pa.Array]:
         """The URLs, stamps and sizes of some rows, with nulls for NONE."""
-        taken = columns.indices(rows)
-        return [self.urls(rows), self.stamps.take(taken), self.sizes.take(taken)]
+        return [self.urls(rows), columns.take(self.stamps, rows), columns.take(self.sizes, rows)]
 
 
 def rows_at(paths: Paths, positions: Rows) -> Rows:

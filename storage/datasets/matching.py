@@ -7,17 +7,19 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import combinations, compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from storage.datasets import words
-from storage.datasets.columns import NONE, Keys, Rows, contains, where
+from storage.datasets.columns import NONE, Rows, contains, where
 from storage.datasets.listing import Paths
 
 Form = Callable[[str], str]
 
+_CHUNK = 8192
 _AFFIX_SAMPLE = 200
 _BOUNDARY = re.compile(r"^|$|(?<=[\W_])|(?=[\W_])|(?<=\d)(?=\D)|(?<=\D)(?=\d)")
 
@@ -35,6 +37,13 @@ class Match:
     def unique(self) -> Rows:
         return np.where(self.rival == NONE, self.chosen, np.int32(NONE))
 
+    def count_unique(self) -> int:
+        return len(self) - int(np.count_nonzero(self.rival != NONE))
+
+    def adopt(self, other: "Match", selection: NDArray[np.bool_]) -> None:
+        self.chosen[selection] = other.chosen[selection]
+        self.rival[selection] = other.rival[selection]
+
     def conflicts(self, offered: Paths, what: str) -> dict[int, str]:
         def both(position: int) -> list[str]:
             return sorted(offered.path(found[position]) for found in (self.chosen, self.rival))
@@ -47,106 +56,103 @@ class Match:
 
 def match_beside(wanted: Paths, offered: Paths) -> Match:
     """Matches within each folder."""
-    return _Matcher(wanted, offered).match(str)
+    return _match(wanted, offered, str)
 
 
 def match_across(wanted: Paths, offered: Paths) -> Match:
     """Matches two trees in the way that pairs the most files, or the strictest of equal ways."""
-    matcher, best = _Matcher(wanted, offered), _nothing(len(wanted))
-    for match in matcher.attempts():
-        best = max(best, match, key=lambda m: (np.count_nonzero(m.unique() != NONE), len(m)))
-        if np.count_nonzero(best.unique() != NONE) >= min(len(wanted), len(offered)):
+    best = None
+    for match in _attempts(wanted, offered):
+        if best is None or (match.count_unique(), len(match)) > (best.count_unique(), len(best)):
+            best = match
+        if best.count_unique() >= min(len(wanted), len(offered)):
             break
-    return best
+    return _nothing(len(wanted)) if best is None else best
 
 
-class _Matcher:
-    def __init__(self, wanted: Paths, offered: Paths) -> None:
-        self.wanted, self.offered = wanted, offered
-        self.wanted_keys = cache(partial(_file_keys, wanted))
-        self.offered_keys = cache(partial(_file_keys, offered))
-
-    def attempts(self) -> Iterator[Match]:
-        forms: list[Form] = [_unpacked, _without_roles, _without_role_folders]
-        found = False
+def _attempts(wanted: Paths, offered: Paths) -> Iterator[Match]:
+    here, there = wanted.used_folders(), offered.used_folders()
+    forms: list[Form] = [_unpacked, _without_roles, _without_role_folders]
+    forms = [form for form in forms if not set(map(form, here)).isdisjoint(map(form, there))]
+    if len(here) == len(there) == 1:  # all forms would give the same
+        forms = [_nowhere]
+    found = False
+    for form in forms:
+        yield (match := _match(wanted, offered, form))
+        found = found or bool(match)
+    if not found and _nowhere not in forms and 1 in (len(here), len(there)):
+        forms.append(_nowhere)
+        yield _match(wanted, offered, _nowhere)
+    if forms and (affixes := _common_affixes(wanted, offered)):
         for form in forms:
-            yield (match := self.match(form))
-            found = found or bool(match)
-        if not found and 1 in (len(self.wanted.used_folders()), len(self.offered.used_folders())):
-            forms.append(_nowhere)
-            yield self.match(_nowhere)
-        if affixes := self._common_affixes():
-            stripped = partial(_without_affix, affixes)
-            for form in forms:
-                yield self.match(form, stripped)
+            yield _match(wanted, offered, form, partial(_without_affix, affixes))
 
-    def match(self, folder_form: Form, loose_stem: Form = words.bare_stem) -> Match:
-        wanted_folders = self.wanted.by_folder(lambda folder: hash(folder_form(folder) + "/"))
-        offered_folders = self.offered.by_folder(lambda folder: hash(folder_form(folder) + "/"))
-        stems = self.offered_keys(words.stem) ^ offered_folders
-        wanted_stems = self.wanted_keys(words.stem) ^ wanted_folders
-        match = self._look_up(wanted_stems, stems, np.arange(len(stems), dtype=np.int32))
-        spare = _spare(match, len(stems))
-        if len(spare := spare[~contains(np.sort(wanted_stems), stems[spare])]):
-            # "a.jpg.png" names its image in full, so nothing competes with it.
-            full = self._look_up(self.wanted_keys(str) ^ wanted_folders, stems[spare], spare)
-            settled = full.chosen != NONE
-            match.chosen[settled], match.rival[settled] = full.chosen[settled], full.rival[settled]
-            spare = np.setdiff1d(spare, full.chosen)
-        else:
-            settled = match.chosen != NONE
-        if len(spare):
-            keys = _file_keys(self.offered[spare], loose_stem) ^ offered_folders[spare]
-            loose = self._look_up(self.wanted_keys(words.bare_stem) ^ wanted_folders, keys, spare)
-            new, second = match.chosen == NONE, ~settled & (match.rival == NONE)
-            match.rival[second] = loose.chosen[second]
-            match.chosen[new], match.rival[new] = loose.chosen[new], loose.rival[new]
-        if folder_form is not _unpacked:
-            _refuse_sharing(match, self.wanted.folder_of[self.wanted.rows], len(stems))
+
+def _match(wanted: Paths, offered: Paths, folder: Form, loose: Form = words.bare_stem) -> Match:
+    """By equal stems, and then, among the files that are left, by looser names."""
+    spare = np.ones(len(offered), bool)
+    match = _look_up(wanted, words.stem, offered, words.stem, folder, spare)
+    if spare.any():
+        # "a.jpg.png" names its image in full, so nothing competes with it.
+        full = _look_up(wanted, str, offered, words.stem, folder, spare)
+        settled = full.chosen != NONE
+        match.adopt(full, settled)
+        other = _look_up(wanted, words.bare_stem, offered, loose, folder, spare)
+        second = ~settled & (match.rival == NONE)
+        match.rival[second] = other.chosen[second]
+        match.adopt(other, match.chosen == NONE)
+    if folder is not _unpacked:
+        _refuse_sharing(match, wanted.folder_of[wanted.rows], len(offered))
+    return match
+
+
+def _look_up(
+    wanted: Paths, name: Form, offered: Paths, file: Form, folder: Form, spare: NDArray[np.bool_]
+) -> Match:
+    """Compares forms of the paths. Only `spare` files count, and those that fit cease to be so."""
+    match, positions = _nothing(len(wanted)), where(spare)
+    if not len(positions):
         return match
-
-    def _look_up(self, wanted: Keys, keys: Keys, positions: Rows) -> Match:
-        if not len(keys):
-            return _nothing(len(wanted))
-        order = np.argsort(keys)
-        keys, positions = keys[order], positions[order]
-        first = np.searchsorted(keys, wanted)
-        found = keys.take(first, mode="clip") == wanted
-        match = Match(np.where(found, positions.take(first, mode="clip"), NONE), _none(len(wanted)))
-        twice = where(
-            found & (keys.take(first + 1, mode="clip") == wanted) & (first + 1 < len(keys))
-        )
-        for position in twice:
-            start, stop = first[position], np.searchsorted(keys, wanted[position], "right")
-            match.chosen[position], match.rival[position] = self._prefer(positions[start:stop][:4])
-        return match
-
-    def _prefer(self, candidates: Rows) -> tuple[int, int]:
-        """DUTS-TE has JPEG copies among its masks, so one lossless file wins over JPEGs."""
-        files = zip(candidates, self.offered[candidates].file_names(), strict=True)
-        exact = [c for c, file in files if words.extension(file) not in words.JPEG_EXTENSIONS]
-        first, second, *_ = [*(exact or candidates.tolist()), NONE]
-        return first, second
-
-    def _common_affixes(self) -> list[tuple[str, str]]:
-        """The prefixes and suffixes around a wanted name that many of the files share."""
-        known = np.sort(self.wanted_keys(words.bare_stem))
-        sample = self.offered[:: max(1, len(self.offered) // _AFFIX_SAMPLE)]
-        stems = [words.bare_stem(file) for file in sample.file_names()]
-        votes: Counter[tuple[str, str]] = Counter()
-        for stem in stems:
-            spans = list(combinations([cut.start() for cut in _BOUNDARY.finditer(stem)], 2))
-            keys = np.array([hash(stem[start:stop]) for start, stop in spans], np.int64)
-            hits = list(compress(spans, contains(known, keys)))
-            longest = max((stop - start for start, stop in hits), default=0)
-            votes.update((stem[:a], stem[b:]) for a, b in hits if b - a == longest)
-        # Several are kept, so that two methods' maps in one folder are reported as a conflict.
-        least = max(max(votes.values(), default=0) // 2, votes["", ""])
-        return [affix for affix, count in votes.most_common() if count > least]
+    keys = offered[positions].keys(folder, file)
+    positions = positions[np.argsort(keys)]
+    keys.sort()
+    wanted_keys = wanted.keys(folder, name)
+    for start in range(0, len(wanted), _CHUNK):
+        chunk = wanted_keys[start : start + _CHUNK]
+        first, stop = np.searchsorted(keys, chunk), np.searchsorted(keys, chunk, "right")
+        found = where(first < stop)
+        match.chosen[start + found] = positions[first[found]]
+        spare[positions[first[found]]] = False
+        for at in where(stop - first > 1):
+            candidates = positions[first[at] : stop[at]]
+            spare[candidates] = False
+            match.chosen[start + at], match.rival[start + at] = _prefer(offered, candidates[:4])
+    return match
 
 
-def _file_keys(paths: Paths, form: Form) -> Keys:
-    return np.fromiter(map(hash, map(form, paths.file_names())), np.int64, len(paths))
+def _prefer(offered: Paths, candidates: Rows) -> tuple[int, int]:
+    """DUTS-TE has JPEG copies among its masks, so one lossless file wins over JPEGs."""
+    files = zip(candidates.tolist(), offered[candidates].file_names(), strict=True)
+    exact = [at for at, file in files if words.extension(file) not in words.JPEG_EXTENSIONS]
+    first, second, *_ = [*(exact or candidates.tolist()), NONE]
+    return first, second
+
+
+def _common_affixes(wanted: Paths, offered: Paths) -> list[tuple[str, str]]:
+    """The prefixes and suffixes around a wanted name that many of the files share."""
+    known = np.fromiter(map(hash, map(words.bare_stem, wanted.file_names())), np.int64)
+    known.sort()
+    votes: Counter[tuple[str, str]] = Counter()
+    for file in offered[:: max(1, len(offered) // _AFFIX_SAMPLE)].file_names():
+        stem = words.bare_stem(file)
+        spans = list(combinations([cut.start() for cut in _BOUNDARY.finditer(stem)], 2))
+        keys = np.array([hash(stem[start:stop]) for start, stop in spans], np.int64)
+        hits = list(compress(spans, contains(known, keys)))
+        longest = max((stop - start for start, stop in hits), default=0)
+        votes.update((stem[:a], stem[b:]) for a, b in hits if b - a == longest)
+    # Several are kept, so that two methods' maps in one folder are reported as a conflict.
+    least = max(max(votes.values(), default=0) // 2, votes["", ""])
+    return [affix for affix, count in votes.most_common() if count > least]
 
 
 def _none(count: int) -> Rows:
@@ -155,12 +161,6 @@ def _none(count: int) -> Rows:
 
 def _nothing(count: int) -> Match:
     return Match(_none(count), _none(count))
-
-
-def _spare(match: Match, count: int) -> Rows:
-    spare = np.ones(count + 1, bool)
-    spare[match.chosen] = spare[match.rival] = False
-    return where(spare[:-1])
 
 
 def _refuse_sharing(match: Match, folder_of: Rows, count: int) -> None:

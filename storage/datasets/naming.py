@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from itertools import count
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -42,8 +41,8 @@ def dataset_name(location: str) -> str:
 
 
 def _sort(names: pa.Array) -> tuple[pa.Array, Rows]:
-    order = np.from_dlpack(pc.sort_indices(names)).astype(np.int32)
-    return names.take(columns.indices(order)), order
+    order = columns.sort_order(names)
+    return columns.take(names, order), order
 
 
 def _numbered(names: pa.Array, paths: Paths) -> pa.Array:

@@ -18,8 +18,6 @@ from storage.datasets.sources import list_location
 from storage.errors import BadInput
 from storage.folder import Folder
 
-_COLUMNS = ["name", "image", "image_stamp", "image_bytes", "mask", "mask_stamp", "mask_bytes"]
-
 
 @dataclass(frozen=True)
 class Dataset:
@@ -73,7 +71,7 @@ def scan(
     if mask_location is not None:
         _attach(found, names, order, mask_location, [location, *exclude])
     if limit is not None:
-        names, order = names.take(columns.indices(np.arange(len(order))[:limit])), order[:limit]
+        names, order = columns.strings(columns.values(names[:limit])), order[:limit]
     notes = dict.fromkeys(found.listing.notes + found.mask_listing.notes)
     return Dataset(dataset_name(location), _table(found, names, order), tuple(notes))
 
@@ -127,13 +125,21 @@ def _image_root(shared: list[str]) -> int:
 
 
 def _table(found: _Found, names: pa.Array, order: Rows) -> pa.Table:
+    """Uses up the listings, so that they and the table are never in memory whole together."""
+    sides = {"image": found.listing, "mask": found.mask_listing}
+    rows = {"image": found.images.rows, "mask": found.masks}
     problems = found.conflicts
-    sides = (found.mask_listing, found.masks), (found.listing, found.images.rows)
-    for listing, rows in sides:
-        for position in where(np.isin(rows, list(listing.problems))):
-            problems[int(position)] = listing.problems[rows[position]]
-    described = [
-        column for listing, rows in sides[::-1] for column in listing.describe(rows[order])
-    ]
-    problem = columns.sparse_text(problems, order)
-    return pa.Table.from_arrays([names, *described, problem], [*_COLUMNS, "problem"])
+    for side in ("mask", "image"):
+        for position in where(np.isin(rows[side], list(sides[side].problems))):
+            problems[int(position)] = sides[side].problems[rows[side][position]]
+        rows[side] = rows[side][order]
+    stamps = {side: columns.take(sides[side].stamps, rows[side]) for side in sides}
+    found.listing.stamps = found.mask_listing.stamps = None
+    sizes = {side: columns.take(sides[side].sizes, rows[side]) for side in sides}
+    found.listing.sizes = found.mask_listing.sizes = None
+    table = {"name": names}
+    for side, listing in sides.items():
+        table[side] = listing.urls(rows[side])
+        table[f"{side}_stamp"], table[f"{side}_bytes"] = stamps[side], sizes[side]
+    table["problem"] = columns.sparse_text(problems, order)
+    return pa.Table.from_arrays(list(table.values()), list(table))
