@@ -55,7 +55,7 @@ def _lines(data: bytes) -> Iterator[Row]:
 
 
 def _is_comment(text: str) -> bool:
-    return text.startswith("# ") or (text.startswith("#") and not _is_picture(text))
+    return text.startswith(("# ", "```")) or (text.startswith("#") and not _is_picture(text))
 
 
 def _table(url: str, data: bytes) -> Iterator[Row]:

@@ -134,8 +134,8 @@ def _prefer(offered: Paths, candidates: Rows) -> tuple[int, int]:
     """DUTS-TE has JPEG copies among its masks, so one lossless file wins over JPEGs."""
     files = zip(candidates.tolist(), offered[candidates].file_names(), strict=True)
     exact = [at for at, file in files if words.extension(file) not in words.JPEG_EXTENSIONS]
-    first, second, *_ = [*(exact or candidates.tolist()), NONE]
-    return first, second
+    best = exact or candidates.tolist()
+    return best[0], best[1] if len(best) > 1 else NONE
 
 
 def _common_affixes(wanted: Paths, offered: Paths) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import count
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ from storage.datasets import columns, words
 from storage.datasets.columns import Rows
 from storage.datasets.listing import Paths
 from storage.datasets.manifest_rows import MANIFEST_EXTENSIONS
+from storage.folder.locations import is_http
 
 
 def sorted_names(paths: Paths, root_depth: Callable[[list[str]], int]) -> tuple[pa.Array, Rows]:
@@ -20,7 +22,8 @@ def sorted_names(paths: Paths, root_depth: Callable[[list[str]], int]) -> tuple[
     parts = {folder: words.plain_parts(folder) for folder in paths.used_folders()}
     depth = root_depth(words.shared_start(list(parts.values())))
     prefixes = {folder: "".join(f"{p}/" for p in parts[folder][depth:]) for folder in parts}
-    names, order = _sort(columns.strings(prefixes[folder] + file for folder, file in paths))
+    named = (prefixes[folder] + _file_name(folder, file) for folder, file in paths)
+    names, order = _sort(columns.strings(named))
     if pc.any(pc.equal(names[1:], names[:-1])).as_py():
         names, reorder = _sort(_numbered(names, paths[order]))
         order = order[reorder]
@@ -38,6 +41,12 @@ def dataset_name(location: str) -> str:
             break
         parts.pop()
     return parts[-1]
+
+
+def _file_name(folder: str, file: str) -> str:
+    if is_http(folder):  # the query may hold a signature
+        file = unquote(file.partition("?")[0]).replace("/", "_")
+    return "_" if file in ("", ".", "..") else file
 
 
 def _sort(names: pa.Array) -> tuple[pa.Array, Rows]:

@@ -89,7 +89,7 @@ class _Collector:
             if parent != folder:
                 folder, in_stray_folder = parent, _is_stray(parent)
             ending = words.extension(file)
-            if in_stray_folder or file[0] == ".":
+            if in_stray_folder or file.startswith("."):
                 if file == OUTPUT_MARKER and parent:
                     self.outputs.add(f"{prefix}{parent}/")
             elif ending in self.extensions:

@@ -41,18 +41,19 @@ def picture_size(data: bytes) -> tuple[int, int]:
         return (width, height) if _orientation(picture) >= 5 else (height, width)
 
 
-def load_upright(data: bytes) -> Image.Image:
+def load_upright(data: bytes, *, at_least: int | None = None) -> Image.Image:
     """The first frame of a file, decoded in its own mode and turned as its EXIF data says."""
     with _decoder_errors():
         stream = io.BytesIO(data)
         picture = _open(data, stream)
+        _reduce(picture, at_least)
         orientation, header_end = _orientation(picture), stream.tell()
         end_mark = _END_MARKS.get(picture.format or "", b"")
         # A download that stopped in a preallocated file ends in zeros, which decode as pixels.
         if end_mark and data.rfind(end_mark, header_end) < 0:
             raise EOFError("its end is missing")
         picture.load()
-        if end_mark == _JPEG_END and _ends_early(picture, data, header_end):
+        if end_mark == _JPEG_END and _ends_early(picture, data, header_end, at_least):
             raise EOFError("its last rows are missing")
         return picture.transpose(_TURNS[orientation]) if orientation in _TURNS else picture
 
@@ -90,6 +91,14 @@ def _within_limit(height: int, width: int) -> tuple[int, int]:
     return height, width
 
 
+def _reduce(picture: Image.Image, at_least: int | None) -> None:
+    """Has a JPEG decoded at 1/2, 1/4 or 1/8 of its size, if its long side stays `at_least`."""
+    if at_least and picture.format in ("JPEG", "MPO"):
+        long_side = max(picture.size)
+        width, height = (max(1, side * at_least // long_side) for side in picture.size)
+        picture.draft(None, (width, height))
+
+
 def _orientation(picture: Image.Image) -> int:
     """The EXIF orientation that is left to apply. The TIFF and HEIC decoders apply their own."""
     if picture.format in ("TIFF", "HEIF") or "exif" not in picture.info:
@@ -103,7 +112,7 @@ def _orientation(picture: Image.Image) -> int:
     return orientation if orientation in _TURNS else 1
 
 
-def _ends_early(picture: Image.Image, data: bytes, header_end: int) -> bool:
+def _ends_early(picture: Image.Image, data: bytes, header_end: int, at_least: int | None) -> bool:
     """Whether a JPEG was cut and then closed with an end mark, as repair tools do.
 
     libjpeg fills the rest with mid-grey and reports nothing. To tell that from a picture that
@@ -113,8 +122,9 @@ def _ends_early(picture: Image.Image, data: bytes, header_end: int) -> bool:
     if not set(corner if isinstance(corner, tuple) else [corner]) <= {127, 128}:
         return False
     end = data.index(_JPEG_END, header_end)
-    padded = data[:end] + bytes(range(255)) + _JPEG_END
-    return _open(padded).tobytes() != picture.tobytes()
+    padded = _open(data[:end] + bytes(range(255)) + _JPEG_END)
+    _reduce(padded, at_least)
+    return padded.tobytes() != picture.tobytes()
 
 
 @contextmanager

@@ -14,6 +14,7 @@ _STRIP_PIXELS = 1 << 18
 _OVERSHOOT = 0.1  # how far bicubic resizing may push a float outside [0, 1]
 _FAINTEST_FLOAT_PEAK = 32  # below it, fractions are unscaled scores rather than 8-bit levels
 _CHANNEL_NOISE = 64  # how far JPEG compression may push the channels of a grey apart
+_COLOURED_SHARE = 0.1
 
 
 def to_array(picture: Image.Image) -> Bytes:
@@ -44,16 +45,25 @@ def split_alpha(picture: Image.Image) -> tuple[Image.Image, Image.Image | None]:
 
 
 def to_grey(picture: Image.Image) -> Bytes:
-    return to_array(_converted(picture, "L"))
+    """The luma of an L or RGB picture, rounded as in OpenCV, with which scores are published."""
+    if picture.mode == "L":
+        return to_array(picture)
+    red, green, blue = map(to_array, picture.split())
+    tinted = (red != green) | (red != blue)
+    weighted = sum(c[tinted] * np.int32(w) for c, w in ((red, 4899), (green, 9617), (blue, 1868)))
+    red[tinted] = (weighted + (1 << 13)) >> 14
+    return red
 
 
 def is_coloured(picture: Image.Image) -> bool:
-    """Whether an L or RGB picture holds more colour than noise can explain."""
+    """Whether much of what is not black has a colour. Grey masks may have coloured specks."""
     if picture.mode == "L":
         return False
     red, green, blue = map(np.asarray, picture.split())
-    spread = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
-    return bool(spread.max() > _CHANNEL_NOISE)
+    strength = np.maximum(np.maximum(red, green), blue)
+    spread = strength - np.minimum(np.minimum(red, green), blue)
+    coloured = np.count_nonzero(spread >= _CHANNEL_NOISE)
+    return bool(coloured > _COLOURED_SHARE * np.count_nonzero(strength >= _CHANNEL_NOISE))
 
 
 def to_levels(values: NDArray[Any]) -> Bytes:

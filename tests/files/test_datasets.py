@@ -84,6 +84,10 @@ def test_the_table(location):
     assert scan(f"{location}/Set", limit=1).table.to_pylist() == [first]
 
 
+def test_a_folder_with_a_dot_in_its_name_is_not_a_file(location):
+    assert names(scan(fill(f"{location}/v1.0", ["a.jpg"]))) == ["a.jpg"]
+
+
 def test_only_a_changed_file_gets_a_new_stamp(location):
     before = scan(fill(location, ["a.jpg", "b.jpg"])).table["image_stamp"].to_pylist()
     Folder(location).write("b.jpg", PHOTO_FILE[::-1])

@@ -112,6 +112,17 @@ def test_a_large_image_equals_opencv():
     assert_close(decode_image(data), expected, 1)
 
 
+@pytest.mark.parametrize(("at_least", "scale"), [(48, 8), (96, 4), (100, 2), (200, 1), (999, 1)])
+def test_a_large_jpeg_may_come_back_smaller(at_least, scale):
+    large = cv2.resize(PHOTO, None, fx=8, fy=8)
+    data = saved(np.rot90(large).copy(), "JPEG", quality=95, exif=exif(6))
+    expected = cv2.resize(large, None, fx=1 / scale, fy=1 / scale, interpolation=cv2.INTER_AREA)
+    assert_close(decode_image(data, at_least=at_least), expected, 8)
+    assert decode_image(saved(large), at_least=at_least).shape == large.shape
+    with pytest.raises(BadInput, match="truncated"):
+        decode_image(data[: len(data) // 2] + b"\xff\xd9", at_least=at_least)
+
+
 @pytest.mark.parametrize("orientation", STORED)
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
 def test_orientation(kind, orientation):
@@ -247,6 +258,14 @@ def test_mask_forms(form):
 @pytest.mark.parametrize(("level", "expected"), [(0, 0), (1, 1), (128, 0), (129, 1), (255, 1)])
 def test_empty_and_full_masks(level, expected):
     assert_close(decode_mask(saved(np.full_like(MASK, level))), np.full_like(OBJECT, expected))
+
+
+def test_a_mask_with_coloured_specks_is_cut_as_opencv_cuts_it():
+    pixels = np.dstack([MASK] * 3)
+    pixels[0, :4] = [(167, 122, 7), (121, 133, 125), (255, 0, 0), (0, 255, 0)]
+    data = saved(pixels, "BMP")
+    grey = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)
+    assert_close(decode_mask(data), grey > 128)
 
 
 def test_a_wholly_transparent_mask_is_empty():

@@ -8,8 +8,6 @@ import threading
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -89,6 +87,15 @@ def test_writer_takes_parquet_and_tar(location):
     assert pq.read_table(pa.BufferReader(folder.read("t/a.parquet"))) == table
     with tarfile.open(fileobj=io.BytesIO(folder.read("a.tar"))) as tar:
         assert tar.getnames() == ["member"]
+
+
+def test_a_large_file_goes_up_in_parts(s3, s3_proxy, monkeypatch):
+    monkeypatch.setattr("storage.folder.bucket._PART_BYTES", 5 << 20)
+    data = os.urandom(6 << 20)
+    with Folder(s3).writer("large") as file:
+        file.write(data)
+    assert sum("partNumber" in path for _, path in s3_proxy.requests) == 2
+    assert Folder(s3).read("large") == data
 
 
 def test_failed_writer_keeps_the_old_file(location):
@@ -202,17 +209,11 @@ def test_an_unknown_scheme_is_bad_input():
 
 def test_http_is_read(tmp_path):
     (tmp_path / "a b.png").write_bytes(b"content")
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        root = f"http://127.0.0.1:{server.server_port}"
-        try:
-            assert read_file(f"{root}/a%20b.png?token=secret") == b"content"
-            assert stat_file(f"{root}/a b.png").size == 7
-            with pytest.raises(FileNotFoundError, match=r"b\.png does not exist"):
-                read_file(f"{root}/b.png?token=secret")
-        finally:
-            server.shutdown()
+    with servers.web_server(tmp_path) as root:
+        assert read_file(f"{root}/a%20b.png?token=secret") == b"content"
+        assert stat_file(f"{root}/a b.png").size == 7
+        with pytest.raises(FileNotFoundError, match=r"b\.png does not exist"):
+            read_file(f"{root}/b.png?token=secret")
 
 
 def test_zip_members_follow_the_archive(location):

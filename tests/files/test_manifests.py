@@ -4,7 +4,8 @@ import pytest
 
 from storage.datasets import scan
 from storage.errors import BadInput
-from storage.folder import Folder
+from storage.folder import Folder, read_file
+from tests import servers
 from tests.files.samples import MASK_FILE, PHOTO_FILE, fill, zipped
 
 PHOTOS, MASKS = ["images/a, é.jpg", "images/b/#1.jpg"], ["masks/a, é.png"]
@@ -60,6 +61,15 @@ def test_a_short_manifest_does_not_list_a_large_bucket(s3, s3_proxy, monkeypatch
     s3_proxy.requests.clear()
     assert scan(f"{tmp_path}/list.txt").table.to_pylist() == expected
     assert [method for method, _ in s3_proxy.requests] == ["GET", "HEAD"]
+
+
+def test_web_addresses(tmp_path):
+    with servers.web_server(fill(tmp_path, ["a b.jpg"])) as root:
+        Folder(tmp_path).write("web.csv", f"url\n{root}/a%20b.jpg?key=1\n{root}/..\n".encode())
+        odd, row = scan(f"{tmp_path}/web.csv").table.to_pylist()
+        assert (row["name"], read_file(row["image"])) == ("a b.jpg", PHOTO_FILE)
+        assert odd["name"] == "_"
+        assert odd["problem"]
 
 
 def test_paths_from_anywhere_get_safe_names(tmp_path):
