@@ -1,0 +1,111 @@
+"""Which pack holds which key. The markers are the truth, and a snapshot saves reading them."""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from storage.cache.packs import PACK_ID, DamagedPack, Keys, Pack, Shelf, find_keys, new_id
+from storage.overlap import overlapped
+
+SNAPSHOT_AFTER = 16  # markers read one by one
+
+
+@dataclass(frozen=True)
+class Index:
+    """The keys of a shelf's packs, pack after pack."""
+
+    shelf: Shelf
+    pack_ids: list[str]
+    rows: NDArray[np.int64]  # per pack
+    nbytes: NDArray[np.int64]  # per pack, unpacked
+    keys: Keys
+
+    @cached_property
+    def _order(self) -> NDArray[np.intp]:
+        return np.argsort(self.keys)
+
+    def locate(self, keys: Keys) -> NDArray[np.int32]:
+        """For each key, the place in `pack_ids` of a pack that holds it, or -1."""
+        found = find_keys(keys, self.keys, self._order)
+        packs = np.searchsorted(np.cumsum(self.rows), found, side="right")
+        return np.where(found < 0, -1, packs).astype(np.int32)
+
+    def by_pack(self, column: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
+        """Split an array that is aligned with `keys`."""
+        return np.split(column, np.cumsum(self.rows))[:-1]
+
+    def read(self, keys: Keys) -> Iterator[tuple[NDArray[np.intp], Pack, NDArray[np.intp]]]:
+        """Yield (places in `keys`, pack, their rows in it). Damaged packs are dropped."""
+        packs = self.locate(keys)
+        order = np.argsort(packs, kind="stable")
+        numbers, starts = np.unique(packs[order], return_index=True)
+        groups = zip(numbers, np.split(order, starts[1:]), strict=False)
+        places = {self.pack_ids[number]: group for number, group in groups if number >= 0}
+        opened = overlapped(self.shelf.packs, lambda id: read_or_drop(self.shelf, id), places, 4)
+        for group, pack in zip(places.values(), opened, strict=True):
+            if pack is not None:
+                yield group, pack, find_keys(keys[group], pack.keys)
+
+
+def read_or_drop(shelf: Shelf, pack_id: str) -> Pack | None:
+    """A pack, or `None` if it is damaged, in which case no later plan will count on it."""
+    try:
+        return shelf.read(pack_id)
+    except DamagedPack:
+        shelf.drop([pack_id])
+        return None
+
+
+def load_index(shelf: Shelf, *, may_write: bool = True) -> Index:
+    """The shelf as it is now."""
+    committed = shelf.committed()
+    snapshots = snapshot_names(shelf) if committed else []
+    known = _read_snapshot(shelf, snapshots[-1]) if snapshots else {}
+
+    def from_marker(pack_id: str) -> tuple[Keys, int] | None:
+        try:
+            marker = shelf.marker(pack_id)
+        except DamagedPack:
+            return None
+        return marker.keys, marker.nbytes
+
+    unknown = [pack_id for pack_id in committed if pack_id not in known]
+    for pack_id, entry in zip(
+        unknown, overlapped(shelf.commits, from_marker, unknown), strict=True
+    ):
+        if entry is not None:
+            known[pack_id] = entry
+    pack_ids = [pack_id for pack_id in committed if pack_id in known]
+    index = Index(
+        shelf,
+        pack_ids,
+        np.array([len(known[pack_id][0]) for pack_id in pack_ids], np.int64),
+        np.array([known[pack_id][1] for pack_id in pack_ids], np.int64),
+        np.concatenate([known[pack_id][0] for pack_id in pack_ids] or [np.empty(0, "S1")]),
+    )
+    if may_write and len(unknown) >= SNAPSHOT_AFTER:
+        with shelf.snapshots.writer(f"{new_id()}.npz") as file:
+            np.savez(file, packs=pack_ids, rows=index.rows, nbytes=index.nbytes, keys=index.keys)
+        shelf.snapshots.delete(snapshots)
+    return index
+
+
+def snapshot_names(shelf: Shelf) -> list[str]:
+    names = (entry.name for entry in shelf.snapshots.list())
+    return sorted(name for name in names if re.fullmatch(rf"{PACK_ID}\.npz", name))
+
+
+def _read_snapshot(shelf: Shelf, name: str) -> dict[str, tuple[Keys, int]]:
+    try:
+        snapshot = np.load(io.BytesIO(shelf.snapshots.read(name)))
+        keys = np.split(snapshot["keys"], np.cumsum(snapshot["rows"]))
+        entries = zip(keys, snapshot["nbytes"].tolist(), strict=False)
+        return dict(zip(snapshot["packs"].tolist(), entries, strict=True))
+    except (FileNotFoundError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return {}  # replaced by another run, or damaged: the markers say the same

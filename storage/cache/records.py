@@ -1,0 +1,61 @@
+"""Run records: which runs used a store, and which keys each one needs."""
+
+import io
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from storage.cache.packs import PACK_ID, Keys, new_id
+from storage.cache.store import Store
+from storage.overlap import overlapped
+
+State = Literal["started", "finished", "failed", "interrupted"]
+
+
+def join_keys(parts: Sequence[NDArray[np.bytes_]]) -> Keys:
+    """Concatenate fixed-width byte strings element by element, with broadcasting."""
+    shape = np.broadcast_shapes(*(part.shape for part in parts))
+    joined = np.empty(shape, [(f"part{n}", part.dtype) for n, part in enumerate(parts)])
+    for n, part in enumerate(parts):
+        joined[f"part{n}"] = part
+    return joined.view(f"S{joined.itemsize}")
+
+
+@dataclass
+class RunRecord:
+    """Written before a run computes anything, so that `gc` spares what a live run needs."""
+
+    out: str
+    started: float
+    id: str = field(default_factory=new_id)
+    state: State = "started"
+    shelves: dict[str, list[str]] = field(default_factory=dict)  # the key parts of each
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, store: Store) -> None:
+        store.root.write(f"runs/{self.id}.json", json.dumps(asdict(self)).encode())
+
+    def save_key_parts(self, store: Store, parts: Mapping[str, NDArray[np.bytes_]]) -> None:
+        """Arrays that `join_keys` combines into the keys of the run's shelves."""
+        with store.root.writer(f"runs/{self.id}.npz") as file:
+            np.savez(file, np.array(list(parts)), *parts.values())
+
+    def key_parts(self, store: Store) -> dict[str, NDArray[np.bytes_]]:
+        names, *parts = np.load(io.BytesIO(store.root.read(f"runs/{self.id}.npz"))).values()
+        return dict(zip(names.tolist(), parts, strict=True))
+
+    def forget(self, store: Store) -> None:
+        store.root.delete([f"runs/{self.id}.json", f"runs/{self.id}.npz"])
+
+
+def list_runs(store: Store) -> list[RunRecord]:
+    """Oldest first."""
+    folder = store.root / "runs"
+    names = sorted(entry.name for entry in folder.list())
+    names = [name for name in names if re.fullmatch(rf"{PACK_ID}\.json", name)]
+    return [RunRecord(**json.loads(text)) for text in overlapped(folder, folder.read, names)]
