@@ -1,1 +1,21 @@
-"""Orchestration: job settings, the stage graph, Dask, Prefect, the report, the command line."""
+"""Orchestration: job settings, the stage graph, Dask, Prefect, the report and the command line.
+
+Names load on first use, since workers import this package and must not import Prefect.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flows.api import run
+    from flows.results.result import open_run
+
+__all__ = ["open_run", "run"]
+
+_HOMES = {"open_run": "results.result", "run": "api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,55 @@
+"""Child processes that end with their parent, however the parent ends.
+
+A child watches its standard input, which closes even when the parent is killed outright.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NoReturn
+
+QUIET_ENVIRONMENT = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+
+
+def spawn(
+    module: str, *arguments: str, environment: Mapping[str, str], answers: bool = False
+) -> subprocess.Popen[str]:
+    """Run a module with this process's import path, out of reach of the terminal's Ctrl-C.
+
+    Not `multiprocessing`, which would run the caller's script again in every child.
+    """
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        env={
+            **environment,
+            "PYTHONPATH": os.pathsep.join(str(Path(p).absolute()) for p in sys.path),
+        },
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE if answers else None,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def stop(child: subprocess.Popen[str]) -> None:
+    child.kill()
+    child.communicate()
+
+
+def end_with_parent(last_words: Callable[[], object] = lambda: None) -> None:
+    """In a child: exit as soon as the parent is gone."""
+
+    def watch() -> NoReturn:
+        while os.read(0, 1024):
+            pass
+        last_words()
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,63 @@
+"""The `saliency` command. Each command imports what it needs itself, so that `--help` is quick."""
+
+import gc
+import os
+import sys
+from typing import NoReturn
+
+import typer
+
+from flows.cli import jobs, pictures, runs
+from flows.cli.status import FAILED, INTERRUPTED, WRONG_SETTINGS
+from flows.errors import BadSettings, RunFailed
+from storage.errors import BadInput
+
+app = typer.Typer(
+    help="Salient object detection and evaluation, from one image to millions.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _command in (
+    jobs.demo,
+    jobs.run,
+    jobs.plan,
+    pictures.detect,
+    pictures.score,
+    pictures.methods,
+    runs.status,
+    runs.failures,
+    runs.report,
+    runs.export,
+    runs.gc,
+    jobs.fit,
+):
+    app.command()(_command)
+
+
+def main() -> NoReturn:
+    gc.set_threshold(200_000)  # imports would set off collections that find nothing
+    status = exit_status(sys.argv[1:])
+    sys.stdout.flush()
+    # Every file is closed and every child has ended. Unloading the libraries takes half a second.
+    os._exit(status)
+
+
+def exit_status(arguments: list[str]) -> int:
+    try:
+        return app(arguments, prog_name="saliency", standalone_mode=False) or 0
+    except (KeyboardInterrupt, typer.Abort):
+        return INTERRUPTED
+    except typer.TyperException as error:
+        return _refuse(error.format_message(), WRONG_SETTINGS, plain=not arguments)
+    except (BadSettings, BadInput) as error:
+        return _refuse(str(error), WRONG_SETTINGS)
+    except (RunFailed, OSError) as error:
+        return _refuse(str(error), FAILED)
+
+
+def _refuse(message: str, status: int, *, plain: bool = False) -> int:
+    print(message if plain else f"error: {' '.join(message.split())}", file=sys.stderr)
+    return status

@@ -1,0 +1,81 @@
+"""Commands that take a job: `demo`, `run`, `plan` and `fit`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from flows.cli.options import AsJson, path_option, takes_job
+from flows.cli.printing import in_units, print_json, print_outcome, print_table
+from flows.cli.status import DONE
+
+if TYPE_CHECKING:
+    from flows.results.result import Result
+    from flows.settings import Job
+
+
+def demo(out: Annotated[str, path_option("The output folder.")] = "runs/demo") -> int:
+    """Run the whole pipeline on built-in pictures, ending in a report."""
+    from flows.api import run as run_job
+    from flows.demo import CAUTION, demo_job
+
+    status = _print_result(run_job(demo_job(out)))
+    print(CAUTION)
+    return status
+
+
+@takes_job()
+def run(job: "Job") -> int:
+    """Compute maps and scores, reusing whatever the store holds."""
+    from flows.api import run as run_job
+
+    return _print_result(run_job(job))
+
+
+@takes_job()
+def plan(job: "Job", as_json: AsJson = False) -> int:
+    """Say what a run would compute, and why. Nothing is written."""
+    from flows.inspection.plan import describe_plan
+
+    described = describe_plan(job)
+    if as_json:
+        print_json(described)
+        return DONE
+    print(f"{described['images']:,} images under {described['lights']} light(s).")
+    if described["failed"]:
+        print(f"{described['failed']:,} of them will fail.")
+    if not described["stages"]:
+        print("Nothing to compute: the store has it all.")
+        return DONE
+    rows = [
+        (row["stage"], row["compute"], row["reuse"], in_units(row["bytes"]), row["why"])
+        for row in described["stages"]
+    ]
+    print_table(["stage", "compute", "reuse", "stores about", "why"], rows)
+    print(f"The store would grow by about {in_units(described['bytes'])}.")
+    return DONE
+
+
+@takes_job(without=("methods", "light", "lighting", "save_maps", "boxes", "crop", "keep"))
+def fit(
+    job: "Job",
+    seed: Annotated[int, Option(help="For the training and the validation split.")] = 0,
+    epochs: Annotated[int | None, Option(min=1, help="Passes over the training images.")] = None,
+) -> int:
+    """Train the weights of `fused` on labelled images, and score them on a tenth held out."""
+    from flows.fitting import WEIGHTS_FILE
+    from flows.fitting import fit as fit_weights
+
+    status = _print_result(fit_weights(job, seed=seed, epochs=epochs))
+    print(f"Use the weights with: -m {job.out}/{WEIGHTS_FILE}")
+    return status
+
+
+def _print_result(result: "Result") -> int:
+    from flows.inspection.failures import failures_by_cause
+
+    details = result.details
+    status = print_outcome(details, failures_by_cause(result.out))
+    computed = ", ".join(f"{name} {count:,}" for name, count in details["computed"].items())
+    print(f"Computed: {computed or 'nothing, since the store had it all'}.")
+    print(f"Report: {result.out.url}/report.html")
+    return status

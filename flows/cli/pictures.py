@@ -1,0 +1,57 @@
+"""Commands that need no store and no cluster: `detect`, `score` and `methods`."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from flows.cli.options import AsJson, Stretch, path_option
+from flows.cli.printing import print_json, print_outcome, print_table, printable
+from flows.cli.status import DONE, FAILED, SOME_IMAGES_FAILED
+from flows.errors import BadSettings
+from saliency_tasks.registry import DEFAULT_METHOD, list_methods, method_parameters
+
+
+def detect(
+    images: Annotated[list[str], Argument(metavar="IMAGE...", help="Files or URLs.")],
+    out: Annotated[str, path_option("The folder for <stem>.png.")],
+    method: Annotated[str, Option("-m", "--method", metavar="METHOD")] = DEFAULT_METHOD,
+) -> int:
+    """Write the maps of a few files."""
+    from flows.detecting import detect_files
+
+    failed = detect_files(images, out, method)
+    for path, reason in failed.items():
+        print(printable(f"failed: {path}: {reason}"), file=sys.stderr)
+    if not failed:
+        return DONE
+    return SOME_IMAGES_FAILED if len(failed) < len(set(images)) else FAILED
+
+
+def score(
+    maps: Annotated[list[str], Argument(metavar="MAPS...", help="A folder or zip per method.")],
+    masks: Annotated[str, path_option("The folder or zip of masks.")],
+    out: Annotated[str | None, path_option("Where to write the tables.")] = None,
+    stretch: Stretch = None,
+) -> int:
+    """Score folders of anyone's maps."""
+    from flows.scoring import score_folders
+
+    return print_outcome(*score_folders(maps, masks, out, stretch=stretch is not False))
+
+
+def methods(
+    name: Annotated[str | None, Argument(help="A method whose parameters to list.")] = None,
+    as_json: AsJson = False,
+) -> int:
+    """List the methods, or one method's parameters."""
+    try:
+        listed = list_methods() if name is None else method_parameters(name)
+    except ValueError as error:
+        raise BadSettings(str(error)) from error
+    listed = {key: "(required)" if value is ... else value for key, value in listed.items()}
+    if as_json:
+        print_json(listed)
+    else:
+        print_table(["parameter", "default"] if name else ["method", "summary"], listed.items())
+    return DONE

@@ -1,0 +1,56 @@
+"""Results on standard output."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from flows.cli.status import DONE, FAILED, SOME_IMAGES_FAILED
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(content, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns, never cut or wrapped, so that pipes and logs get every digit."""
+    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def printable(value: object) -> str:
+    """A file's name must not be able to steer the terminal."""
+    text = f"{value:,}" if isinstance(value, int) else str(value)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def in_units(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+def print_outcome(details: Mapping[str, Any], causes: Sequence[Mapping[str, Any]]) -> int:
+    """The scores and the failures of a run. Returns its exit status."""
+    from flows.results.table import score_table
+
+    if details["scores"]:
+        print_table(*score_table(details["scores"]))
+    for dataset in details["datasets"]:
+        if unscored := dataset["images"] - dataset["masks"]:
+            print(
+                f"{printable(dataset['name'])}: {unscored:,} of {dataset['images']:,} images "
+                "have no mask, and are not scored."
+            )
+    if not details["failed"]:
+        return DONE
+    print(f"{details['failed']:,} of {details['images']:,} images failed:", file=sys.stderr)
+    for cause in causes[:5]:
+        example = cause["examples"][0]
+        line = (
+            f"  {cause['count']:,} in {cause['stage']}, as {example['path']}: {example['reason']}"
+        )
+        print(printable(line), file=sys.stderr)
+    return (
+        SOME_IMAGES_FAILED if details["scores"] or details["failed"] < details["images"] else FAILED
+    )

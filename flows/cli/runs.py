@@ -1,0 +1,146 @@
+"""Commands on earlier runs and their store: `status`, `failures`, `report`, `export` and `gc`."""
+
+import time
+from dataclasses import asdict
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+from flows.cli.options import AsJson, Crop, Light, Methods, Run, path_option
+from flows.cli.printing import in_units, print_json, print_table, printable
+from flows.cli.status import DONE, SOME_IMAGES_FAILED
+
+Place = Annotated[
+    str | None, Argument(metavar="[RUN|STORE|JOB.toml]", help="Anything that leads to a store.")
+]
+StoreOption = Annotated[str | None, path_option("The store.", "--store")]
+
+
+class Kind(StrEnum):
+    maps = "maps"
+    masks = "masks"
+    cutouts = "cutouts"
+    overlays = "overlays"
+    relit = "relit"
+    boxes = "boxes"
+
+
+class Layout(StrEnum):
+    folders = "folders"
+    webdataset = "webdataset"
+
+
+def status(place: Place = None, store: StoreOption = None, as_json: AsJson = False) -> int:
+    """Show a store's runs, and what it holds."""
+    from flows.inspection.status import describe_store, find_store
+
+    described = describe_store(find_store(store or place))
+    if as_json:
+        print_json(described)
+        return DONE
+    print(f"Store {described['store']}: {in_units(described['bytes'])}\n")
+    columns = ["started", "state", "images", "failed", "out", "error"]
+    print_table(columns, ([run.get(key, "") for key in columns] for run in described["runs"][-20:]))
+    print()
+    rows = [
+        (row["stage"], row["recipe"], row["results"], row["packs"], in_units(row["bytes"]))
+        for row in described["stages"]
+    ]
+    print_table(["stage", "recipe", "results", "packs", "size"], rows)
+    return DONE
+
+
+def failures(run: Run, as_json: AsJson = False) -> int:
+    """List a run's failed images by cause. Running the job again retries only those."""
+    from flows.inspection.failures import failures_by_cause
+    from storage.folder import Folder
+
+    causes = failures_by_cause(Folder(run))
+    if as_json:
+        print_json(causes)
+        return DONE
+    for cause in causes:
+        print(
+            printable(f"{cause['count']:,} in {cause['stage']}: {cause['examples'][0]['reason']}")
+        )
+        for example in cause["examples"]:
+            print(printable(f"    {example['path']}"))
+    if not causes:
+        print("No image failed.")
+    return DONE
+
+
+def report(run: Run) -> int:
+    """Write a run's report again, with tables and figures for a paper."""
+    from flows.report import write_paper, write_report
+    from flows.results.result import open_run
+
+    result = open_run(run)
+    write_report(result)
+    print(f"Report: {result.out.url}/report.html")
+    if result.details["scores"]:
+        write_paper(result)
+        print(f"Tables and figures: {result.out.url}/paper")
+    return DONE
+
+
+def export(
+    run: Run,
+    what: Annotated[
+        list[Kind] | None, Option("--what", "-w", help="May be repeated. [default: maps]")
+    ] = None,
+    layout: Annotated[Layout, Option("--format")] = Layout.folders,
+    out: Annotated[str | None, path_option("[default: RUN/exports]")] = None,
+    methods: Methods = None,
+    light: Light = None,
+    crop: Crop = None,
+) -> int:
+    """Write a run's maps, masks, cut-outs, overlays, relit images or boxes."""
+    from flows.exporting import export_run
+
+    kinds = [kind.value for kind in what or ([] if crop else [Kind.maps])]
+    folder, failed = export_run(
+        run,
+        kinds,
+        shards=layout is Layout.webdataset,
+        out=out,
+        methods=methods,
+        light=light,
+        crop=crop,
+    )
+    print(f"Exported to {folder.url}")
+    if failed:
+        print(f"{failed:,} images are missing from it: see `saliency failures {folder.url}`")
+    return SOME_IMAGES_FAILED if failed else DONE
+
+
+def gc(
+    place: Place = None,
+    store: StoreOption = None,
+    keep: Annotated[int, Option(min=1, help="Finished runs to keep for each output folder.")] = 1,
+    older_than: Annotated[
+        float | None, Option(min=0, metavar="DAYS", help="Also forget all runs older than this.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: AsJson = False,
+) -> int:
+    """Drop what no kept run needs from a store, and merge its small packs."""
+    from flows.inspection.status import find_store
+    from storage.cache.garbage import collect_garbage
+
+    now = time.time()
+    since = 0 if older_than is None else now - older_than * 86400
+    done = collect_garbage(
+        find_store(store or place), now=now, keep=keep, since=since, dry_run=dry_run
+    )
+    if as_json:
+        print_json({"dry_run": dry_run, **asdict(done)})
+        return DONE
+    print(
+        f"{'Would drop' if dry_run else 'Dropped'} {done.rows_dropped:,} results and "
+        f"{done.runs_forgotten:,} old runs: about {in_units(done.bytes_freed)} of "
+        f"{in_units(done.bytes_before)}. {'Would merge' if dry_run else 'Merged'} "
+        f"{done.packs_merged:,} packs, and {'keep' if dry_run else 'kept'} {done.runs_kept:,} runs."
+    )
+    return DONE

@@ -1,0 +1,7 @@
+"""Exit statuses."""
+
+DONE = 0
+FAILED = 1
+WRONG_SETTINGS = 2
+SOME_IMAGES_FAILED = 3
+INTERRUPTED = 130

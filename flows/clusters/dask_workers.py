@@ -1,0 +1,111 @@
+"""Any Dask cluster, behind the engine's `Workers` interface."""
+
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, lru_cache, partial
+from threading import Lock
+from typing import Any, cast
+
+import cloudpickle
+import distributed
+from distributed.utils import sync
+
+from flows.clusters.threads import use_one_thread_per_task
+from flows.engine.tasks import Kit
+from flows.engine.workers import Graph, WorkerDied
+from flows.errors import RunFailed
+
+_KITS = "saliency-kits"
+_RECOUNT_SECONDS = 2
+
+
+class DaskWorkers(ABC):
+    """Connects on first use, so a run with nothing to compute needs no cluster."""
+
+    def __init__(self) -> None:
+        self.cleanup = ExitStack()
+        self._slots, self._counted = 0, float("-inf")
+
+    @abstractmethod
+    def connect(self) -> distributed.Client:
+        """Make the client, and leave whatever must be closed with `self.cleanup`."""
+
+    @cached_property
+    def client(self) -> distributed.Client:
+        return self.connect()
+
+    @property
+    def slots(self) -> int:
+        if time.monotonic() > self._counted + _RECOUNT_SECONDS:
+            with _reaching_scheduler():
+                self._slots = self.client.scheduler_info(n_workers=0)["total_threads"]
+            self._counted = time.monotonic()
+        return self._slots
+
+    def start(self) -> None:
+        _ = self.client
+
+    @contextmanager
+    def share(self, kit: Kit) -> Iterator[Callable[[], Kit]]:
+        # Workers ask the scheduler for it, so those that join late or restart get it too.
+        name = secrets.token_hex(8)
+        with _reaching_scheduler():
+            self.client.set_metadata([_KITS, name], cloudpickle.dumps(kit))
+        try:
+            yield partial(_shared_kit, name)
+        finally:
+            if self.client.status == "running":
+                self.client.set_metadata([_KITS, name], None)
+
+    def submit(self, graph: Graph) -> Future[Any]:
+        with _reaching_scheduler():
+            remote = self.client.get(graph.tasks, graph.result, sync=False)
+        local: Future[Any] = Future()
+        remote.add_done_callback(partial(_settle, local))
+        local.add_done_callback(lambda _: remote.release())
+        return local
+
+    def close(self) -> None:
+        self.cleanup.close()
+
+
+def _settle(local: Future[Any], remote: distributed.Future) -> None:
+    with suppress(InvalidStateError):  # cancelled meanwhile
+        if local.cancelled():
+            return
+        try:
+            local.set_result(remote.result())
+        except distributed.KilledWorker as death:
+            local.set_exception(WorkerDied(cast(tuple[str, str], death.task)[0]))
+        except CancelledError as error:
+            local.set_exception(RunFailed(f"the Dask scheduler dropped the run's tasks: {error}"))
+        except BaseException as error:
+            local.set_exception(error)
+
+
+@contextmanager
+def _reaching_scheduler() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, distributed.client.ClosedClientError) as error:
+        raise RunFailed(f"lost the Dask scheduler: {error}") from error
+
+
+_fetching = Lock()
+
+
+def _shared_kit(name: str) -> Kit:
+    with _fetching:
+        return _fetch_kit(name)
+
+
+@lru_cache(4)
+def _fetch_kit(name: str) -> Kit:
+    worker = distributed.get_worker()
+    kit = cloudpickle.loads(sync(worker.loop, worker.scheduler.get_metadata, keys=[_KITS, name]))
+    use_one_thread_per_task()
+    return kit

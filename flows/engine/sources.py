@@ -1,0 +1,66 @@
+"""Where a graph's values come from, and how its results are keyed."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from saliency_tasks.lighting import Light
+from saliency_tasks.stage import Stage, in_order, source
+from storage.cache import Keys
+from storage.cache.records import join_keys
+from storage.cache.store import shelf_name
+from storage.errors import BadInput
+from storage.folder import read_file
+
+IMAGE_FILE = source("image")
+MASK_FILE = source("mask")
+LIGHT = source("light")
+
+DIGEST_BYTES = 16
+
+
+def digest_of(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
+
+
+class File(NamedTuple):
+    """The value of every source but `LIGHT`."""
+
+    url: str
+    digest: bytes
+    height: int  # upright
+    width: int
+
+    def read(self) -> bytes:
+        """The bytes that the digest stands for, so that no result is filed under a wrong key."""
+        data = read_file(self.url)
+        if digest_of(data) != self.digest:
+            raise BadInput("the file has changed since the run listed it: run the job again")
+        return data
+
+
+def key_part_names(stage: Stage) -> list[str]:
+    """The sources that a stage depends on, in the order in which they make up its keys."""
+    names = {upstream.name for upstream in in_order([stage]) if upstream.function is None}
+    return sorted(names, key=lambda name: (name == LIGHT.name, name))
+
+
+def is_lit(stage: Stage) -> bool:
+    """Whether a stage has a result for each light, rather than one for each image."""
+    return LIGHT.name in key_part_names(stage)
+
+
+def light_keys(lights: Sequence[Light]) -> Keys:
+    return np.array([digest_of(light.label.encode())[:8] for light in lights], "S8")
+
+
+def keys_of(stage: Stage, parts: Mapping[str, Keys], rows: np.ndarray, lights: np.ndarray) -> Keys:
+    """The keys of a stage's results for pairs of sample and light numbers."""
+    names = key_part_names(stage)
+    return join_keys([parts[name][lights if name == LIGHT.name else rows] for name in names])
+
+
+def shelf_of(stage: Stage) -> str:
+    return shelf_name(stage.name, stage.recipe)

@@ -1,0 +1,202 @@
+"""What runs on a worker: one stage over one batch."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from flows.engine.failures import describe
+from flows.engine.sources import LIGHT, File, is_lit, keys_of, shelf_of
+from flows.engine.watchdog import watched
+from saliency_tasks.lighting import Light
+from saliency_tasks.stage import Stage
+from storage.cache import DamagedPack, Keys, Pack, Store
+from storage.cache.packs import find_keys
+from storage.errors import StorageFault
+
+ATTEMPTS = 3  # at an error that may pass
+
+Variant: TypeAlias = tuple[int, int]  # numbers of a sample in the batch, and of a light
+
+
+class Delivery(NamedTuple):
+    row: int  # of the job
+    name: str  # the sample's name among the outputs
+    light: Light
+    value: Any
+
+
+class Sink(Protocol):
+    """Takes a batch's results on the worker. It may be given the same ones again."""
+
+    def __call__(self, results: Iterator[Delivery]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Step:
+    """One stage's part in a plan or a batch. Arrays are (samples, lights), or (samples, 1)."""
+
+    compute: np.ndarray
+    packs: np.ndarray | None  # the keys of `pack_ids` to read from, and -1 elsewhere
+    pack_ids: Mapping[int, str]
+    keep: bool
+    sink: Sink | None
+
+    @classmethod
+    def of(
+        cls,
+        compute: np.ndarray,
+        packs: np.ndarray | None,
+        pack_ids: Sequence[str] | Mapping[int, str],
+        *,
+        keep: bool,
+        sink: Sink | None,
+    ) -> "Step":
+        used = [] if packs is None else np.unique(packs[packs >= 0]).tolist()
+        return cls(compute, packs if used else None, {n: pack_ids[n] for n in used}, keep, sink)
+
+    @property
+    def active(self) -> np.ndarray:
+        return self.compute if self.packs is None else self.compute | (self.packs >= 0)
+
+    def for_rows(self, rows: np.ndarray) -> "Step":
+        packs = None if self.packs is None else self.packs[rows]
+        return Step.of(self.compute[rows], packs, self.pack_ids, keep=self.keep, sink=self.sink)
+
+
+@dataclass(frozen=True)
+class Kit:
+    """What all batches of a plan share. It reaches each worker once, models and all."""
+
+    store: Store
+    stages: Mapping[str, Stage]  # by recipe
+    deadline: float | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    kit: Callable[[], Kit]
+    rows: np.ndarray
+    names: Sequence[str]  # only where there is a sink
+    files: Mapping[str, Mapping[int, File]]
+    lights: Sequence[Light]
+    key_parts: Mapping[str, Keys]
+    steps: Mapping[str, Step]  # by recipe
+
+
+@dataclass
+class Receipt:
+    """What became of one step of one batch."""
+
+    computed: int = 0
+    seconds: float = 0
+    failed: dict[int, str] = field(default_factory=dict)  # reasons by row of the job
+    damaged: list[str] = field(default_factory=list)  # pack ids
+
+
+@dataclass
+class Output:
+    """A step's values. Receipts flow down with them, so that no task waits only to report."""
+
+    recipe: str
+    values: dict[Variant, Any]
+    receipts: dict[str, Receipt]
+
+    def __sizeof__(self) -> int:
+        # Dask keeps a task beside its largest inputs.
+        return sum(getattr(v, "nbytes", None) or sys.getsizeof(v) for v in self.values.values())
+
+
+def open_batch(batch: Batch) -> Batch:
+    """Place a batch on a worker, so that its tasks need not each carry it."""
+    return batch
+
+
+def close_batch(*last: Output) -> dict[str, Receipt]:
+    return {recipe: receipt for output in last for recipe, receipt in output.receipts.items()}
+
+
+def run_step(recipe: str, batch: Batch, *inputs: Output) -> Output:
+    kit = batch.kit()
+    stage, step, receipt = kit.stages[recipe], batch.steps[recipe], Receipt()
+    receipts = {**close_batch(*inputs), recipe: receipt}
+    start = time.perf_counter()
+    values: dict[Variant, Any] = {}
+    results = _compute(stage, batch, inputs, receipt, kit.deadline)
+    if not step.sink:
+        values = dict(results)
+        if step.keep and values:
+            keys = keys_of(stage, batch.key_parts, *np.array(list(values)).T)
+            kit.store.shelf(shelf_of(stage)).write(Pack.of(keys, list(values.values())))
+        values.update(_read(stage, batch, kit.store, receipt))
+    elif not any(earlier.damaged for earlier in receipts.values()):  # else the batch comes again
+        step.sink(
+            Delivery(int(batch.rows[sample]), batch.names[sample], batch.lights[light], value)
+            for (sample, light), value in results
+        )
+    receipt.seconds = time.perf_counter() - start
+    return Output(recipe, values, receipts)
+
+
+def _compute(
+    stage: Stage, batch: Batch, inputs: Sequence[Output], receipt: Receipt, deadline: float | None
+) -> Iterator[tuple[Variant, Any]]:
+    """Leaves out variants whose inputs failed, and records those that fail here."""
+    outputs = {output.recipe: output.values for output in inputs}
+    arguments = [_reader(upstream, batch, outputs) for upstream in stage.inputs]
+    with watched(deadline) as renew:
+        for sample, light in np.argwhere(batch.steps[stage.recipe].compute).tolist():
+            renew()
+            try:
+                given = [argument(sample, light) for argument in arguments]
+            except KeyError:
+                continue
+            try:
+                value = persistently(stage, *given)
+            except StorageFault:
+                raise
+            except Exception as error:
+                receipt.failed.setdefault(int(batch.rows[sample]), describe(error))
+            else:
+                receipt.computed += 1
+                yield (sample, light), value
+
+
+def _reader(
+    stage: Stage, batch: Batch, outputs: Mapping[str, Mapping[Variant, Any]]
+) -> Callable[[int, int], Any]:
+    if stage == LIGHT:
+        return lambda sample, light: batch.lights[light]
+    if stage.function is None:
+        return lambda sample, light: batch.files[stage.name][sample]
+    values, lit = outputs[stage.recipe], is_lit(stage)
+    return lambda sample, light: values[sample, light if lit else 0]
+
+
+def _read(
+    stage: Stage, batch: Batch, store: Store, receipt: Receipt
+) -> Iterator[tuple[Variant, Any]]:
+    step, shelf = batch.steps[stage.recipe], store.shelf(shelf_of(stage))
+    for number, pack_id in step.pack_ids.items():
+        samples, lights = np.nonzero(np.asarray(step.packs) == number)
+        try:
+            pack = shelf.read(pack_id)
+        except DamagedPack:
+            receipt.damaged.append(pack_id)
+            continue
+        rows = find_keys(keys_of(stage, batch.key_parts, samples, lights), pack.keys)
+        for sample, light, row in zip(samples.tolist(), lights.tolist(), rows, strict=True):
+            yield (sample, light), pack[row].copy()  # a view would hold the whole pack
+
+
+def persistently(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call again after an error that may pass, such as a model server's time-out."""
+    for attempt in range(1, ATTEMPTS):
+        try:
+            return function(*arguments)
+        except (ConnectionError, TimeoutError, MemoryError):
+            time.sleep(0.2 * attempt)
+    return function(*arguments)

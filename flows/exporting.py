@@ -1,0 +1,149 @@
+"""Writing a run's results out as pictures, in folders or WebDataset shards."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from flows.clusters.threads import use_one_thread_per_task
+from flows.console import ConsoleProgress
+from flows.engine.planner import Target
+from flows.engine.sources import IMAGE_FILE, LIGHT, File
+from flows.engine.tasks import Delivery, Sink
+from flows.errors import BadSettings
+from flows.results.boxes import write_boxes
+from flows.results.files import BOXES_FILE, FAILURES_FILE
+from flows.results.inventory import write_failures
+from flows.results.result import Result, open_run
+from flows.results.saved_maps import FileSink, map_png
+from flows.settings.levels import parse_levels
+from flows.stages import boxes_of
+from saliency_tasks import render
+from saliency_tasks.arrays import Image, Map
+from saliency_tasks.lighting import Light, apply_light
+from saliency_tasks.ratios import parse_ratio
+from saliency_tasks.stage import Stage
+from storage.decoding import decode_image, encode_jpeg, encode_png
+from storage.folder import Folder
+from storage.outputs import claim_files, claim_folder
+from storage.shards import clear_shards, write_shard
+
+OVERLAY_QUALITY = 90
+
+
+def full_size(image: File, light: Light) -> Image:
+    return apply_light(decode_image(image.read()), light)
+
+
+def relit_png(image: File, light: Light) -> bytes:
+    return encode_png(full_size(image, light))
+
+
+def mask_png(saliency: Map, image: File) -> bytes:
+    return encode_png(render.binary_mask(saliency, (image.height, image.width)))
+
+
+def cutout_png(saliency: Map, image: File, light: Light) -> bytes:
+    return encode_png(render.cutout(full_size(image, light), saliency))
+
+
+def overlay_jpeg(saliency: Map, image: File, light: Light) -> bytes:
+    return encode_jpeg(render.overlay(full_size(image, light), saliency), OVERLAY_QUALITY)
+
+
+# For each kind that is made from a map: how, from what else, and its extension.
+FROM_MAPS: dict[str, tuple[Callable[..., bytes], tuple[Stage, ...], str]] = {
+    "maps": (map_png, (IMAGE_FILE,), ".png"),
+    "masks": (mask_png, (IMAGE_FILE,), ".png"),
+    "cutouts": (cutout_png, (IMAGE_FILE, LIGHT), ".png"),
+    "overlays": (overlay_jpeg, (IMAGE_FILE, LIGHT), ".jpg"),
+}
+
+
+@dataclass(frozen=True)
+class ShardSink:
+    """One shard for each batch. A batch that comes again replaces its own."""
+
+    folder: Folder
+    extension: str
+
+    def __call__(self, results: Iterator[Delivery]) -> None:
+        samples = (
+            (
+                f"{result.row:09d}_{result.light.label.replace('.', 'p')}",
+                {self.extension: result.value},
+                {
+                    "image": result.name,
+                    "light": result.light.level,
+                    "light_kind": result.light.kind,
+                },
+            )
+            for result in results
+        )
+        write_shard(self.folder, samples)
+
+
+def export_run(
+    run: str,
+    kinds: Sequence[str],
+    *,
+    shards: bool = False,
+    out: str | None = None,
+    methods: Sequence[str] | None = None,
+    light: str | None = None,
+    crop: str | None = None,
+) -> tuple[Folder, int]:
+    """Export to `<out>/<kind>/<method>/`. Returns `out`, and the number of failed images."""
+    result = open_run(run)
+    folder = Folder(out) if out else result.out / "exports"
+    lights, ratios = _choices(result, light, crop)
+    chosen = [result.method(name) for name in methods] if methods else result.methods
+    chosen = [replace(m, lights=np.intersect1d(m.lights, lights)) for m in chosen]
+    has_boxes = bool(crop) or "boxes" in kinds
+    pictures = [kind for kind in dict.fromkeys(kinds) if kind != "boxes"]
+    if folder == result.out:
+        raise BadSettings("that --out is the run's own folder: leave it out, or give another")
+    claim_files(folder, [FAILURES_FILE, *[BOXES_FILE] * has_boxes])
+    engine = result.engine
+
+    def target(stage: Stage, place: Folder, extension: str, numbers: np.ndarray) -> Target:
+        wanted = ~engine.everywhere()
+        wanted[:, numbers] = True
+        sink: Sink = FileSink(place, extension)
+        if shards:
+            clear_shards(place)
+            sink = ShardSink(place, extension)
+        return Target(replace(stage, stored=False, fingerprint=place.url), wanted, sink)
+
+    targets = []
+    for kind in pictures:
+        claim_folder(folder / kind)
+        if kind == "relit":
+            stage = Stage("export.relit", relit_png, (IMAGE_FILE, LIGHT))
+            targets.append(target(stage, folder / kind, ".png", lights))
+            continue
+        function, inputs, extension = FROM_MAPS[kind]
+        for method in chosen:
+            stage = Stage(f"export.{kind}", function, (method.map, *inputs))
+            targets.append(target(stage, folder / kind / method.name, extension, method.lights))
+    use_one_thread_per_task()
+    engine.progress.append(ConsoleProgress())
+    with closing(engine.workers):
+        engine.produce(targets, "Exporting")
+        if has_boxes:
+            write_boxes(engine, [replace(m, boxes=boxes_of(m.map, ratios)) for m in chosen], folder)
+    write_failures(engine.samples, engine.failures, folder)
+    return folder, len(engine.failures.first)
+
+
+def _choices(result: Result, light: str | None, crop: str | None) -> tuple[np.ndarray, list[str]]:
+    try:
+        ratios = crop.replace(" ", "").split(",") if crop else result.job.crop
+        for ratio in ratios:
+            parse_ratio(ratio)
+        if light is None:
+            return np.arange(len(result.job.lights)), ratios
+        return np.array([result.light_number(gain) for gain in parse_levels(light)]), ratios
+    except ValueError as error:
+        raise BadSettings(str(error)) from error

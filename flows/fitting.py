@@ -1,0 +1,125 @@
+"""Training the weights of `fused`, on the same stages, cache and cluster as any other job."""
+
+import csv
+import hashlib
+import io
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from flows.console import ConsoleProgress
+from flows.engine.planner import Target
+from flows.engine.sources import MASK_FILE
+from flows.errors import BadSettings, RunFailed
+from flows.orchestration.hosting import run_as_flow
+from flows.results.result import Result
+from flows.session import Session
+from flows.settings import DatasetSpec, Job, MethodSpec
+from flows.stages import IMAGE, MASK
+from saliency_tasks.arrays import Array
+from saliency_tasks.methods.fused.training import COPIES, EPOCHS, example, train
+from storage.outputs import claim_files
+
+WEIGHTS_FILE = "weights.npz"
+VALIDATION_FILE = "validation.csv"
+HELD_OUT = 0.1
+FEWEST_IMAGES = 4
+VALIDATION_GAINS = [0.2, 1.0, 1.8]
+
+
+def fit(job: Job, *, seed: int = 0, epochs: int | None = None) -> Result:
+    """Write weights to the job's `out`. The result is their run on the held-out images."""
+    if "://" in job.out:
+        raise BadSettings("weights are read from a disk: give a local --out")
+    lighting = defaultdict(list)
+    for light, _ in COPIES:
+        lighting[light.kind].append(light.level)
+    session = Session(
+        job.model_copy(update={"light": [], "lighting": lighting}), [ConsoleProgress()]
+    )
+    session.record.out += " (training)"  # so that `gc` keeps its examples beside the validation
+    if (labelled := session.engine.samples.files[MASK_FILE.name].present.sum()) < FEWEST_IMAGES:
+        raise BadSettings(
+            f"{labelled} images have masks: give at least {FEWEST_IMAGES}, or --masks"
+        )
+    claim_files(session.out, [WEIGHTS_FILE, VALIDATION_FILE])
+
+    def body() -> Result:
+        from flows.orchestration.flow import run_steps, step
+
+        step("identify", session.identify)
+        training, held_out = _split(session, seed)
+        examples = step("examples", lambda: _examples(session, training))
+        note = session.engine.progress.note
+        weights = step(
+            "train", lambda: train(examples, seed=seed, epochs=epochs or EPOCHS, log=note)
+        )
+        session.out.write(WEIGHTS_FILE, weights)
+        session.close_record("finished")
+        validation = _validation_job(job, session, held_out)
+        with Session(validation, [ConsoleProgress()], session.engine.workers) as scoring:
+            scoring.warm_up()
+            return run_steps(scoring)
+
+    return run_as_flow("saliency-fit", session, body)
+
+
+def _split(session: Session, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """By content, so that names do not matter and no copy of an image is on both sides."""
+    digests = session.engine.samples.own.digests
+    usable = np.flatnonzero(session.engine.available(MASK))
+    distinct = usable[np.unique(digests[usable], return_index=True)[1]]
+    if len(distinct) < FEWEST_IMAGES:
+        raise RunFailed(f"only {len(distinct)} different images can be read with their masks")
+    shuffled = sorted(
+        distinct, key=lambda row: hashlib.sha256(b"%d" % seed + digests[row]).digest()
+    )
+    count = math.ceil(HELD_OUT * len(shuffled))
+    return np.array(shuffled[count:]), np.sort(shuffled[:count])
+
+
+def _examples(session: Session, rows: np.ndarray) -> list[list[Array]]:
+    """For each image that did not fail, one example of each of its copies."""
+    engine = session.engine
+    copies = [
+        (example(IMAGE, MASK, mirrored=mirrored), engine.lights.index(light))
+        for light, mirrored in COPIES
+    ]
+    session.protect([stage for stage, _ in copies])
+    targets = [Target(stage, ~engine.everywhere()) for stage, _ in copies]
+    for target, (_, light) in zip(targets, copies, strict=True):
+        target.wanted[rows, light] = True
+    engine.produce(targets, "Measuring")
+    found = [
+        {row: value for (row, _), value in engine.fetch(stage, [(r, light) for r in rows]).items()}
+        for stage, light in copies
+    ]
+    examples = [[copy[row] for copy in found] for row in rows if all(row in c for c in found)]
+    if not examples:
+        raise engine.nearly_all_failed(len(engine.samples))
+    return examples
+
+
+def _validation_job(job: Job, session: Session, held_out: np.ndarray) -> Job:
+    """The new weights beside the shipped ones. Failed images are listed too, to be reported."""
+    engine = session.engine
+    images, masks = engine.samples.own, engine.samples.files[MASK_FILE.name]
+    rows = sorted({*held_out.tolist(), *engine.failures.first})
+    manifest = io.StringIO()
+    csv.writer(manifest).writerows(
+        [("image", "mask"), *((images.url(r), masks.url(r)) for r in rows)]
+    )
+    session.out.write(VALIDATION_FILE, manifest.getvalue().encode())
+    fitted = MethodSpec(
+        name="fitted", method="fused", params={"weights": f"{job.out}/{WEIGHTS_FILE}"}
+    )
+    return job.model_copy(
+        update={
+            "datasets": [DatasetSpec(images=f"{job.out}/{VALIDATION_FILE}", name="validation")],
+            "methods": [fitted, MethodSpec(name="shipped", method="fused")],
+            "light": VALIDATION_GAINS,
+            "lighting": {},
+            "limit": None,
+        }
+    )

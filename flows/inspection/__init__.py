@@ -1,0 +1,1 @@
+"""Looking without computing: plans, stores and failures, as plain data."""

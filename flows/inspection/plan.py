@@ -1,0 +1,105 @@
+"""What a run would compute, why, and how much it would store."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from flows.engine.batches import working_pixels
+from flows.engine.engine import Engine
+from flows.engine.sources import DIGEST_BYTES, key_part_names, keys_of, shelf_of
+from flows.engine.tasks import Step
+from flows.engine.workers import Threads
+from flows.session import Session
+from flows.settings import Job
+from saliency_tasks.stage import Stage
+from storage.cache.packs import find_keys
+from storage.cache.store import shelf_names
+
+MOST_FILES_READ = 20_000  # beyond that, new files are taken to have new content
+TYPICAL_SIZE = (300, 400)
+# For a stage of which the store has no example.
+BYTES_PER_ROW = {"evaluate": 1100, "boxes": 100}
+BYTES_PER_PIXEL = {"load": 2.3, "relight": 2.3}
+USUAL_BYTES_PER_PIXEL = 0.12
+
+
+def describe_plan(job: Job) -> dict[str, Any]:
+    session = Session(job, workers=Threads())
+    engine = session.engine
+    engine.read_only = True
+    if (new_files := engine.recall()) <= MOST_FILES_READ:
+        engine.identify()
+    else:
+        _assume_new(engine)
+    plan = engine.plan(session.targets())
+    stored_names = {name.rpartition("-")[0] for name in shelf_names(engine.store)}
+    pixels = working_pixels(engine.samples)
+    computed: Counter[str] = Counter()
+    stages = []
+    for stage, step in plan.steps.items():
+        if count := int(step.compute.sum()):
+            computed[stage.name] += count
+            stages.append(
+                {
+                    "stage": stage.name,
+                    "recipe": stage.recipe,
+                    "compute": count,
+                    "reuse": plan.reused.get(stage, 0),
+                    "bytes": _bytes(engine, stage, step, pixels),
+                    "why": _why(engine, stage, step, stored_names),
+                }
+            )
+    return {
+        "images": len(engine.samples),
+        "lights": len(job.lights),
+        "failed": len(engine.failures.first),
+        "new_files": new_files,
+        "computed": dict(computed),
+        "reused": dict(plan.reused_by_name()),
+        "bytes": sum(row["bytes"] for row in stages),
+        "stages": stages,
+    }
+
+
+def _assume_new(engine: Engine) -> None:
+    for files in engine.samples.files.values():
+        new = files.present & ~files.identified
+        files.digests[new], files.sizes[new] = files.stamps[new], TYPICAL_SIZE
+
+
+def _why(engine: Engine, stage: Stage, step: Step, stored_names: set[str]) -> str:
+    if step.sink:
+        return "its files are missing or outdated"
+    if not step.keep:
+        return "it is not stored, and a later stage needs it"
+    stored = engine.index(shelf_of(stage)).keys
+    if not len(stored):
+        if shelf_of(stage).rpartition("-")[0] in stored_names:
+            return "its parameters, version or inputs differ from those in the store"
+        return "it has never run"
+    keys = keys_of(stage, engine.key_parts, *np.nonzero(step.compute))
+    sources = [name for name in key_part_names(stage) if name != "light"]
+    explained = np.zeros(len(keys), bool)
+    reasons = []
+    for count, name in enumerate(sources, 1):
+        prefix = f"S{count * DIGEST_BYTES}"
+        unseen = (find_keys(keys.astype(prefix), stored.astype(prefix)) < 0) & ~explained
+        explained |= unseen
+        reasons.append((int(unseen.sum()), f"a new or changed {name}"))
+    reasons.append((int((~explained).sum()), "a new light"))
+    return ", ".join(f"{count:,} for {reason}" for count, reason in reasons if count)
+
+
+def _bytes(engine: Engine, stage: Stage, step: Step, pixels: np.ndarray) -> int:
+    if not step.keep:
+        return 0
+    count = int(step.compute.sum())
+    index = engine.index(shelf_of(stage))
+    if index.pack_ids:
+        example = sum(entry.size for entry in index.shelf.packs.list(index.pack_ids[-1]))
+        return count * example // int(index.rows[-1])
+    if stage.name in BYTES_PER_ROW:
+        return count * BYTES_PER_ROW[stage.name]
+    each = BYTES_PER_PIXEL.get(stage.name, USUAL_BYTES_PER_PIXEL)
+    return int(each * (step.compute.sum(axis=1) @ pixels))

@@ -1,0 +1,40 @@
+"""The Prefect flow: a few coarse tasks that drive Dask. A task per batch would cost 100 ms each."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from prefect import flow, task
+from prefect.cache_policies import NO_CACHE
+
+from flows.orchestration.artifacts import FlowProgress, publish_scores
+from flows.results.result import Result
+from flows.session import Session
+from flows.settings import load_job
+
+Value = TypeVar("Value")
+
+
+def step(name: str, function: Callable[[], Value]) -> Value:
+    """Run a function as a Prefect task. The store does the caching, so Prefect does none."""
+    return task(name=name, cache_policy=NO_CACHE, persist_result=False)(lambda: function())()
+
+
+def run_steps(session: Session) -> Result:
+    """The body of every flow that runs a job."""
+    session.engine.progress.append(FlowProgress())
+    step("identify", session.identify)
+    step("compute", session.compute)
+    result = step("gather", session.gather)
+    step("report", lambda: session.report(result))
+    step("finish", lambda: session.finish(result))
+    publish_scores(result)
+    return result
+
+
+@flow(name="saliency", persist_result=False)
+def run_job_file(job_file: str) -> dict[str, Any]:
+    """Run a job file, given by its path or URL. This is the entry point of deployments."""
+    with Session(load_job(job_file)) as session:
+        session.warm_up()
+        details = run_steps(session).details
+    return {key: details[key] for key in ("images", "failed", "computed", "reused")}

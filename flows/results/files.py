@@ -1,0 +1,15 @@
+"""The files of an output folder."""
+
+BOXES_FILE = "boxes.parquet"
+CURVES_FILE = "curves.parquet"
+FAILURES_FILE = "failures.parquet"
+IMAGES_FILE = "images.parquet"
+JOB_FILE = "job.toml"
+REPORT_FILE = "report.html"
+SCORES_FILE = "scores.parquet"
+SUMMARY_FILE = "summary.json"
+
+SCORING_FILES = (SUMMARY_FILE, SCORES_FILE, CURVES_FILE, FAILURES_FILE)
+RUN_FILES = (*SCORING_FILES, JOB_FILE, IMAGES_FILE, REPORT_FILE)
+
+ROWS_PER_GROUP = 16384  # of a Parquet file

@@ -1,0 +1,74 @@
+"""From a job's data sets and folders of ready maps to its samples."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flows.engine.failures import Failure, Failures
+from flows.engine.samples import Files, Samples
+from flows.engine.sources import IMAGE_FILE, MASK_FILE
+from flows.errors import BadSettings
+from flows.settings.job import READY_MAPS, Job
+from flows.stages import MASK, PHOTO, ready_maps
+from saliency_tasks.stage import Stage
+from storage.arrow import to_flags
+from storage.datasets import match_files, scan
+from storage.outputs import OWN_FOLDERS
+
+
+def scan_job(job: Job, note: Callable[[str], None]) -> tuple[Samples, Failures]:
+    """The samples, and the failures that show in a listing already."""
+    exclude = [job.store, *(f"{job.out}/{folder}" for folder in OWN_FOLDERS)]
+    found = [scan(d.images, d.masks, exclude=exclude, limit=job.limit) for d in job.datasets]
+    names = [spec.name or dataset.name for spec, dataset in zip(job.datasets, found, strict=True)]
+    for name, count in Counter(map(str.casefold, names)).items():
+        if count > 1:
+            raise BadSettings(f"two data sets are called {name!r}: give one a name in the job file")
+    for text in (text for dataset in found for text in dataset.notes):
+        note(text)
+    tables = [dataset.table for dataset in found]
+    table = pa.concat_tables(tables)
+    samples = Samples(
+        table["name"],
+        names,
+        np.repeat(np.arange(len(tables), dtype=np.int16), [len(part) for part in tables]),
+        {
+            IMAGE_FILE.name: Files(table["image"], table["image_stamp"], PHOTO.name),
+            MASK_FILE.name: Files(table["mask"], table["mask_stamp"], MASK.name),
+        },
+    )
+    failures = Failures()
+    add_problems(failures, table["problem"], IMAGE_FILE, "scan")
+    for spec in job.methods:
+        if spec.method == READY_MAPS:
+            folders = [spec.params["folder"].replace("{dataset}", name) for name in names]
+            add_ready_maps(samples, failures, spec.name, folders, [t["name"] for t in tables])
+    return samples, failures
+
+
+def add_ready_maps(
+    samples: Samples,
+    failures: Failures,
+    method: str,
+    folders: Sequence[str],
+    names: Sequence[pa.ChunkedArray],
+) -> None:
+    """Match a method's maps, one folder for each data set. A missing map is a failure."""
+    matched = pa.concat_tables(map(match_files, names, folders))
+    (origin,) = ready_maps(method).inputs
+    files = samples.files[origin.name] = Files(matched["file"], matched["stamp"], method)
+    if not files.present.any():
+        raise BadSettings(
+            f"no map in {folders[0]} is named like {samples.names[0].as_py()}: check the folder"
+        )
+    add_problems(failures, matched["problem"], origin, method)
+    for row in np.flatnonzero(~files.present).tolist():
+        failures.add(row, origin.recipe, Failure(method, f"{method} has no map of this name"))
+
+
+def add_problems(failures: Failures, problems: pa.ChunkedArray, origin: Stage, stage: str) -> None:
+    for row in np.flatnonzero(to_flags(pc.is_valid(problems))).tolist():
+        failures.add(row, origin.recipe, Failure(stage, problems[row].as_py()))

@@ -1,0 +1,76 @@
+"""Scoring folders of ready maps against a folder of masks, in this process."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from flows.clusters.threads import use_one_thread_per_task
+from flows.console import ConsoleProgress
+from flows.engine.engine import Engine
+from flows.engine.failures import Failures
+from flows.engine.planner import Target
+from flows.engine.progress import Listeners
+from flows.engine.samples import Files, Samples
+from flows.engine.sources import MASK_FILE
+from flows.engine.workers import Threads
+from flows.errors import BadSettings
+from flows.inspection.failures import failures_by_cause
+from flows.pipeline import Method
+from flows.results.files import JOB_FILE, SCORING_FILES, SUMMARY_FILE
+from flows.results.inventory import write_failures
+from flows.results.scores import write_scores
+from flows.results.summary import summarise
+from flows.scanning import add_ready_maps
+from flows.stages import MASK, boxes_of, ready_maps, scores_of
+from saliency_tasks.lighting import Light
+from storage.cache import Store
+from storage.datasets import list_pictures
+from storage.datasets.naming import dataset_name
+from storage.folder import Folder
+from storage.outputs import claim_files, exists, write_json
+
+
+def score_folders(
+    maps: Sequence[str], masks: str, out: str | None, *, stretch: bool
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The summary, and the failures by cause. Every mask needs a map from every folder."""
+    started = time.time()
+    listed = list_pictures(masks)
+    files = {MASK_FILE.name: Files(listed["file"], listed["stamp"], MASK.name)}
+    datasets = np.zeros(len(listed), np.int16)
+    samples = Samples(listed["name"], [dataset_name(Folder(masks).url)], datasets, files)
+    failures, methods = Failures(), []
+    for name, folder in _named(maps).items():
+        add_ready_maps(samples, failures, name, [folder], [samples.names])
+        saliency = ready_maps(name)
+        scores = scores_of(saliency, stretch=stretch, has_images=False)
+        methods.append(Method(name, saliency, scores, boxes_of(saliency, ()), np.arange(1)))
+    use_one_thread_per_task()
+    with TemporaryDirectory() as scratch, closing(Threads()) as workers:
+        tables = Folder(out or scratch)
+        if exists(tables, JOB_FILE):
+            raise BadSettings(f"{tables.url} holds a job's results: use another --out")
+        claim_files(tables, SCORING_FILES)
+        engine = Engine(Store(scratch), samples, [Light()], workers, failures=failures)
+        engine.identify()
+        engine.progress = Listeners([ConsoleProgress()])
+        engine.produce([Target(m.scores, engine.everywhere()) for m in methods], "Scoring")
+        groups = write_scores(engine, methods, tables)
+        write_failures(samples, failures, tables)
+        details = summarise(engine, methods, groups, time.time() - started)
+        write_json(tables, SUMMARY_FILE, details)
+        return details, failures_by_cause(tables)
+
+
+def _named(folders: Sequence[str]) -> dict[str, str]:
+    """Each by its last name or, for `a/ECSSD` and `b/ECSSD`, by the last in which they differ."""
+    parts = {url: url.removesuffix(".zip").split("/") for url in (Folder(f).url for f in folders)}
+    for depth in range(1, min(map(len, parts.values()))):
+        if max(Counter(names[-depth] for names in parts.values()).values()) == 1:
+            return {names[-depth]: url for url, names in parts.items()}
+    return {"-".join(filter(None, names)): url for url, names in parts.items()}

@@ -1,0 +1,196 @@
+"""The settings of a job. Relative paths become absolute as they are read."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
+
+from flows.settings.levels import parse_levels
+from saliency_tasks.lighting import Light
+from saliency_tasks.ratios import parse_ratio
+from saliency_tasks.registry import DEFAULT_METHOD, method_label, parse_method, with_paths_from
+from storage.folder import absolute
+
+READY_MAPS = "maps"  # the method whose maps are files in a folder
+
+
+def _base(info: ValidationInfo, kind: str = "base") -> str:
+    context = info.context or {}
+    return context.get(kind) or context.get("base") or absolute(".")
+
+
+def _location(value: object, info: ValidationInfo, kind: str = "base") -> object:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("the path is empty")
+    if not isinstance(value, str | os.PathLike):
+        return value
+    text = os.fspath(value)
+    # Job files written on Windows part folders with backslashes.
+    text = text.replace("\\", "/") if (info.context or {}).get("from_file") else text
+    return absolute(text, _base(info, kind))
+
+
+def _plain_name(name: str) -> str:
+    if not name.strip(". ") or re.search(r"[/\\\0]", name):
+        raise ValueError(f"{name!r} cannot name a folder: leave out slashes")
+    return name
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | Mapping | os.PathLike) or callable(value) else value
+
+
+def _ratios(value: object) -> list[str]:
+    texts = value.split(",") if isinstance(value, str) else value
+    if not isinstance(texts, Iterable):
+        raise ValueError('give aspect ratios such as ["1:1", "16:9"]')
+    ratios = list(dict.fromkeys(str(text).replace(" ", "") for text in texts))
+    for ratio in ratios:
+        parse_ratio(ratio)
+    return ratios
+
+
+Location = Annotated[str, BeforeValidator(lambda value, info: _location(value, info))]
+DataLocation = Annotated[str, BeforeValidator(lambda value, info: _location(value, info, "data"))]
+Name = Annotated[str, AfterValidator(_plain_name)]
+Levels = Annotated[list[float], BeforeValidator(parse_levels)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                close = get_close_matches(key.lower(), cls.model_fields, 1, 0.5)
+                hint = f"did you mean {close[0]!r}?" if close else f"use {list(cls.model_fields)}"
+                raise ValueError(f"unknown key {key!r}: {hint}")
+        return given
+
+
+class DatasetSpec(Settings):
+    images: DataLocation
+    masks: DataLocation | None = None
+    name: Name | None = None  # by default, that of its folder
+
+
+class MethodSpec(Settings):
+    name: Name
+    method: Any  # a name, a model's file, or a callable
+    params: dict[str, Any] = {}
+
+
+def _method(given: Any, info: ValidationInfo) -> Any:
+    """From `"ocltp:superpixels=50"`, a callable, or `{method, name, **params}`."""
+    if isinstance(given, MethodSpec):
+        return given
+    params = dict(given) if isinstance(given, Mapping) else {"method": given}
+    if "method" not in params:
+        raise ValueError('a method\'s table needs a key such as method = "ocltp"')
+    method, name = params.pop("method"), params.pop("name", None)
+    if isinstance(method, os.PathLike):
+        method = os.fspath(method)
+    if isinstance(method, str) and method.startswith(f"{READY_MAPS}:"):
+        method, params["folder"] = method.split(":", 1)
+    if method == READY_MAPS:
+        if list(params) != ["folder"]:
+            raise ValueError("ready maps take one setting, their folder: maps:PATH")
+        folder = str(_location(params["folder"], info, "data"))
+        name = name or re.sub(r"(\.zip)?(/\{dataset\})?/?$", "", folder).rpartition("/")[2]
+        return {"name": name, "method": method, "params": {"folder": folder}}
+    if isinstance(method, str):
+        method, inline = parse_method(method)
+        params = {**inline, **params}
+    elif not callable(method):
+        raise ValueError(f"{method!r} is neither a method's name nor a callable")
+    method, params = with_paths_from(_base(info), method, params)
+    return {"name": name or method_label(method, params), "method": method, "params": params}
+
+
+def _dataset(given: Any) -> Any:
+    return {"images": given} if isinstance(given, str | os.PathLike) else given
+
+
+class Tls(Settings):
+    ca: Location
+    cert: Location
+    key: Location
+
+
+class Slurm(Settings):
+    jobs: PositiveInt = 1
+    cores: PositiveInt = 1  # per job, each with a worker process
+    memory: str = "2GB"  # per job
+    walltime: str = "01:00:00"
+    queue: str | None = None
+    account: str | None = None
+    interface: str | None = None
+    directives: list[str] = []
+    prologue: list[str] = []
+
+
+class Job(Settings):
+    datasets: Annotated[
+        list[Annotated[DatasetSpec, BeforeValidator(_dataset)]],
+        BeforeValidator(_listed),
+        Field(min_length=1),
+    ]
+    methods: Annotated[
+        list[Annotated[MethodSpec, BeforeValidator(_method)]],
+        BeforeValidator(_listed),
+        Field(min_length=1, validate_default=True),
+    ] = [DEFAULT_METHOD]  # type: ignore[list-item]
+    light: Levels = [1.0]
+    lighting: dict[str, Levels] = {}
+    limit: PositiveInt | None = None
+    stretch: bool = True
+
+    out: Location
+    store: Location
+    keep: Literal["scores", "stages", "pixels"] = "stages"
+    save_maps: bool = False
+    boxes: bool = False
+    crop: Annotated[list[str], BeforeValidator(_ratios)] = []
+
+    workers: PositiveInt | None = None
+    scheduler: str | None = None
+    tls: Tls | None = None
+    slurm: Slurm | None = None
+    dashboard: bool = False
+    deadline: PositiveFloat = 120
+    batch_megabytes: PositiveFloat | None = None
+
+    @property
+    def lights(self) -> list[Light]:
+        kinds = [("gain", self.light), *self.lighting.items()]
+        return list(dict.fromkeys(Light(kind, level) for kind, all in kinds for level in all))
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if not self.lights:
+            raise ValueError("there is no light: give at least one level, such as light = 1")
+        places = [key for key in ("workers", "scheduler", "slurm") if getattr(self, key)]
+        if len(places) > 1:
+            raise ValueError(f"{' and '.join(places)} each say where to compute: give one")
+        if self.tls and not self.scheduler:
+            raise ValueError("TLS files are for a running cluster: give its scheduler too")
+        for name, count in Counter(spec.name.casefold() for spec in self.methods).items():
+            if count > 1:
+                raise ValueError(f"two methods are called {name!r}: drop one, or give it a name")
+        return self
