@@ -29,7 +29,11 @@ def scan_job(job: Job, note: Callable[[str], None]) -> tuple[Samples, Failures]:
             raise BadSettings(f"two data sets are called {name!r}: give one a name in the job file")
     for text in (text for dataset in found for text in dataset.notes):
         note(text)
-    tables = [dataset.table for dataset in found]
+    parts = [slice(*spec.part or [None]) for spec in job.datasets]
+    tables = [dataset.table[part] for dataset, part in zip(found, parts, strict=True)]
+    for name, part in zip(names, tables, strict=True):
+        if not len(part):
+            raise BadSettings(f"that part of {name} has no image: change its part, or the limit")
     table = pa.concat_tables(tables)
     samples = Samples(
         table["name"],

@@ -13,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationInfo,
@@ -88,6 +89,7 @@ class DatasetSpec(Settings):
     images: DataLocation
     masks: DataLocation | None = None
     name: Name | None = None  # by default, that of its folder
+    part: tuple[NonNegativeInt, PositiveInt] | None = None  # start and stop, in name order
 
 
 class MethodSpec(Settings):

@@ -1,0 +1,53 @@
+"""Running the command line as a user does, under a clock and a memory gauge."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+SALIENCY = [sys.executable, "-m", "flows"]
+
+
+@dataclass
+class Usage:
+    seconds: float = 0
+    driver_bytes: int = 0  # peak resident memory of the first process
+    total_bytes: int = 0  # peak of the sum over it and its children
+
+
+def measure(command: list[Any], **environment: str) -> Usage:
+    usage, start = Usage(), time.perf_counter()
+    process = psutil.Popen(
+        [str(word) for word in command],
+        env={**os.environ, **environment},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+    )
+    sampled = 0.0
+    while process.poll() is None:
+        if time.perf_counter() > sampled + 0.2:
+            sampled = time.perf_counter()
+            with suppress(psutil.Error):
+                own, *others = (p.memory_info().rss for p in [process, *process.children(True)])
+                usage.driver_bytes = max(usage.driver_bytes, own)
+                usage.total_bytes = max(usage.total_bytes, own + sum(others))
+        time.sleep(0.01)
+    usage.seconds = time.perf_counter() - start
+    if process.returncode:
+        raise RuntimeError(f"{command} failed:\n{process.stderr.read().decode()}")
+    return usage
+
+
+def saliency(*arguments: Any, **environment: str) -> Usage:
+    return measure([*SALIENCY, *arguments], **environment)
+
+
+def summary_of(out: Path) -> dict[str, Any]:
+    return json.loads((out / "summary.json").read_text())
