@@ -46,12 +46,13 @@ class Session:
         self.methods = build_methods(job)
         self.store.exists()
         progress = Listeners(listeners)
+        workers = workers or workers_for(job, self.record.id, progress.note)
         samples, failures = scan_job(job, progress.note)
         self.engine = Engine(
             self.store,
             samples,
             job.lights,
-            workers or workers_for(job, self.record.id),
+            workers,
             keep_policy(job),
             batch_bytes=job.batch_megabytes and job.batch_megabytes * 2**20,
             deadline=job.deadline,

@@ -3,11 +3,14 @@
 import gc
 import os
 import sys
+import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 import typer
 
-from flows.cli import jobs, pictures, runs
+from flows.cli import jobs, pictures, runs, serving
+from flows.cli.printing import printable
 from flows.cli.status import FAILED, INTERRUPTED, WRONG_SETTINGS
 from flows.errors import BadSettings, RunFailed
 from storage.errors import BadInput
@@ -33,6 +36,7 @@ for _command in (
     runs.export,
     runs.gc,
     jobs.fit,
+    serving.serve,
 ):
     app.command()(_command)
 
@@ -40,7 +44,8 @@ for _command in (
 def main() -> NoReturn:
     gc.set_threshold(200_000)  # imports would set off collections that find nothing
     status = exit_status(sys.argv[1:])
-    sys.stdout.flush()
+    with suppress(BrokenPipeError):  # the reader, such as `head`, has seen enough
+        sys.stdout.flush()
     # Every file is closed and every child has ended. Unloading the libraries takes half a second.
     os._exit(status)
 
@@ -56,8 +61,13 @@ def exit_status(arguments: list[str]) -> int:
         return _refuse(str(error), WRONG_SETTINGS)
     except (RunFailed, OSError) as error:
         return _refuse(str(error), FAILED)
+    except SystemExit as request:  # typer's answer to a closed pipe, or a model's own exit
+        return request.code if isinstance(request.code, int) else _refuse(str(request), FAILED)
+    except Exception:
+        traceback.print_exc()  # left to Python, the exit would wait for Prefect's hooks
+        return FAILED
 
 
 def _refuse(message: str, status: int, *, plain: bool = False) -> int:
-    print(message if plain else f"error: {' '.join(message.split())}", file=sys.stderr)
+    print(message if plain else printable(f"error: {' '.join(message.split())}"), file=sys.stderr)
     return status

@@ -1,5 +1,6 @@
 """What Prefect's UI shows of a run: its log, its progress and its scores."""
 
+import logging
 import re
 import time
 from typing import cast
@@ -46,7 +47,13 @@ class FlowProgress:
 
 def publish_scores(result: Result) -> None:
     details = result.details
-    lines = [f"{details['images']:,} images, {details['failed']:,} failed.", ""]
+    computed = ", ".join(f"{name} {count:,}" for name, count in details["computed"].items())
+    outcome = (
+        f"{details['images']:,} images, {details['failed']:,} failed. "
+        f"Computed: {computed or 'nothing'}. Results: {result.out.url}"
+    )
+    get_run_logger().log(logging.WARNING if details["failed"] else logging.INFO, "%s", outcome)
+    lines = [_as_text(outcome), ""]
     if details["scores"]:
         header, rows = score_table(details["scores"])
         cells = [header, *rows]

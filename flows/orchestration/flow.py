@@ -21,7 +21,8 @@ def step(name: str, function: Callable[[], Value]) -> Value:
 
 def run_steps(session: Session) -> Result:
     """The body of every flow that runs a job."""
-    session.engine.progress.append(FlowProgress())
+    if not any(isinstance(listener, FlowProgress) for listener in session.engine.progress):
+        session.engine.progress.append(FlowProgress())
     step("identify", session.identify)
     step("compute", session.compute)
     result = step("gather", session.gather)
@@ -34,7 +35,7 @@ def run_steps(session: Session) -> Result:
 @flow(name="saliency", persist_result=False)
 def run_job_file(job_file: str) -> dict[str, Any]:
     """Run a job file, given by its path or URL. This is the entry point of deployments."""
-    with Session(load_job(job_file)) as session:
+    with Session(load_job(job_file), [FlowProgress()]) as session:
         session.warm_up()
         details = run_steps(session).details
     return {key: details[key] for key in ("images", "failed", "computed", "reused")}

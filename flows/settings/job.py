@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -25,8 +26,10 @@ from saliency_tasks.lighting import Light
 from saliency_tasks.ratios import parse_ratio
 from saliency_tasks.registry import DEFAULT_METHOD, method_label, parse_method, with_paths_from
 from storage.folder import absolute
+from storage.folder.locations import is_url
 
 READY_MAPS = "maps"  # the method whose maps are files in a folder
+PATH_HINT = "write paths with / or in 'single quotes'"
 
 
 def _base(info: ValidationInfo, kind: str = "base") -> str:
@@ -39,14 +42,20 @@ def _location(value: object, info: ValidationInfo, kind: str = "base") -> object
         raise ValueError("the path is empty")
     if not isinstance(value, str | os.PathLike):
         return value
-    text = os.fspath(value)
-    # Job files written on Windows part folders with backslashes.
-    text = text.replace("\\", "/") if (info.context or {}).get("from_file") else text
-    return absolute(text, _base(info, kind))
+    return absolute(_as_meant(os.fspath(value), info), _base(info, kind))
+
+
+def _as_meant(path: str, info: ValidationInfo) -> str:
+    """Job files written on Windows part folders with backslashes."""
+    if not (info.context or {}).get("from_file"):
+        return path
+    if re.search(r"[\0-\x1f]", path):
+        raise ValueError(f"the backslashes in {path!r} are TOML escapes: {PATH_HINT}")
+    return path.replace("\\", "/")
 
 
 def _plain_name(name: str) -> str:
-    if not name.strip(". ") or re.search(r"[/\\\0]", name):
+    if not name.strip(". ") or re.search(r"[/\\\0-\x1f]", name):
         raise ValueError(f"{name!r} cannot name a folder: leave out slashes")
     return name
 
@@ -55,7 +64,7 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str | Mapping | os.PathLike) or callable(value) else value
 
 
-def _ratios(value: object) -> list[str]:
+def parse_ratios(value: object) -> list[str]:
     texts = value.split(",") if isinstance(value, str) else value
     if not isinstance(texts, Iterable):
         raise ValueError('give aspect ratios such as ["1:1", "16:9"]')
@@ -79,8 +88,9 @@ class Settings(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, Mapping) else ():
             if key not in cls.model_fields:
-                close = get_close_matches(key.lower(), cls.model_fields, 1, 0.5)
-                hint = f"did you mean {close[0]!r}?" if close else f"use {list(cls.model_fields)}"
+                keys = [*cls.model_fields, *(("images", "masks") if cls is Job else ())]
+                close = get_close_matches(key.lower(), keys, 1, 0.5)
+                hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(keys)}"
                 raise ValueError(f"unknown key {key!r}: {hint}")
         return given
 
@@ -108,6 +118,10 @@ def _method(given: Any, info: ValidationInfo) -> Any:
     method, name = params.pop("method"), params.pop("name", None)
     if isinstance(method, os.PathLike):
         method = os.fspath(method)
+    if isinstance(method, str):
+        method = _as_meant(method, info)
+    if isinstance(params.get("weights"), str):
+        params["weights"] = _as_meant(params["weights"], info)
     if isinstance(method, str) and method.startswith(f"{READY_MAPS}:"):
         method, params["folder"] = method.split(":", 1)
     if method == READY_MAPS:
@@ -135,16 +149,30 @@ class Tls(Settings):
     key: Location
 
 
+def _memory(text: str) -> str:
+    if not (size := re.fullmatch(r"(\d+(?:\.\d+)?) *([MGT])(i?B)?", text.strip(), re.I)):
+        raise ValueError(f'give a size with its unit, such as "8GB", not {text!r}')
+    return f"{size[1]}{size[2].upper()}iB"  # SLURM's units are binary, however they are written
+
+
+def _on_disk(location: str) -> str:
+    if is_url(location):
+        raise ValueError("give a folder that the nodes share with this machine, not a URL")
+    return location
+
+
 class Slurm(Settings):
     jobs: PositiveInt = 1
     cores: PositiveInt = 1  # per job, each with a worker process
-    memory: str = "2GB"  # per job
-    walltime: str = "01:00:00"
+    memory: Annotated[str, AfterValidator(_memory)] = "2GiB"  # per job
+    walltime: Annotated[str, BeforeValidator(str)] = "01:00:00"  # TOML has bare times and minutes
     queue: str | None = None
     account: str | None = None
-    interface: str | None = None
-    directives: list[str] = []
-    prologue: list[str] = []
+    interface: str | None = None  # on which the scheduler listens
+    worker_interface: str | None = None
+    directives: Annotated[list[str], BeforeValidator(_listed)] = []
+    prologue: Annotated[list[str], BeforeValidator(_listed)] = []
+    logs: Annotated[Location, AfterValidator(_on_disk), Field(validate_default=True)] = "slurm-logs"
 
 
 class Job(Settings):
@@ -168,7 +196,7 @@ class Job(Settings):
     keep: Literal["scores", "stages", "pixels"] = "stages"
     save_maps: bool = False
     boxes: bool = False
-    crop: Annotated[list[str], BeforeValidator(_ratios)] = []
+    crop: Annotated[list[str], BeforeValidator(parse_ratios)] = []
 
     workers: PositiveInt | None = None
     scheduler: str | None = None
@@ -187,6 +215,9 @@ class Job(Settings):
     def _check_together(self) -> Self:
         if not self.lights:
             raise ValueError("there is no light: give at least one level, such as light = 1")
+        for key in ("out", "store"):
+            if any(map(Path.is_file, (path := Path(getattr(self, key)), *path.parents))):
+                raise ValueError(f"{key}: {path} is a file, or lies in one: give a folder")
         places = [key for key in ("workers", "scheduler", "slurm") if getattr(self, key)]
         if len(places) > 1:
             raise ValueError(f"{' and '.join(places)} each say where to compute: give one")

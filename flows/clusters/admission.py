@@ -1,0 +1,101 @@
+"""Keeping out workers that would fill the store with wrong results, or write to another store."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+
+import distributed
+
+from flows.clusters.dask_workers import DaskWorkers
+from flows.clusters.release import release
+from flows.engine.tasks import Kit
+from flows.errors import RunFailed
+from storage.errors import BadInput
+from storage.folder import Folder
+
+NAMED = 5  # refused workers in a message
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What a worker must have in common with the driver."""
+
+    store: str
+    run_id: str
+    release: str = field(default_factory=release)
+
+
+class GuardedWorkers(DaskWorkers):
+    """Workers on other machines. Each checks the ticket before its first task, however late."""
+
+    def __init__(self, ticket: Ticket, note: Callable[[str], None]) -> None:
+        super().__init__()
+        self.ticket, self.note = ticket, note
+
+    @contextmanager
+    def share(self, kit: Kit) -> Iterator[Callable[[], Kit]]:
+        with super().share(kit) as fetch:
+            yield partial(_kit_if_admitted, self.ticket, fetch)
+
+
+def check_cluster(client: distributed.Client, ticket: Ticket) -> None:
+    """Refuse, by name, the workers that are there now and do not fit the ticket."""
+    answers = client.run(_objection_off_the_loop, ticket, on_error="return")
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    refusals = sorted(
+        f"worker {workers[address]['name']} at {address} {_in_words(answer, ticket)}"
+        for address, answer in answers.items()
+        if answer and address in workers  # one that has just left is no concern
+    )
+    if refusals:
+        more = f"; and {len(refusals) - NAMED} more" if len(refusals) > NAMED else ""
+        raise RunFailed("; ".join(refusals[:NAMED]) + more)
+    try:  # the scheduler unpickles every graph
+        answer = _other_release(client.run_on_scheduler(release), ticket)
+    except ImportError as error:
+        answer = _in_words(error, ticket)
+    if answer:
+        raise RunFailed(f"the scheduler at {client.scheduler.address} {answer}")
+
+
+def _in_words(answer: str | Exception, ticket: Ticket) -> str:
+    if isinstance(answer, ImportError):
+        return f"lacks saliency-flows {ticket.release} ({answer}): install it there"
+    return f"could not be checked ({answer!r})" if isinstance(answer, Exception) else answer
+
+
+def _other_release(found: str, ticket: Ticket) -> str | None:
+    if found == ticket.release:
+        return None
+    return f"has saliency-flows {found}, not {ticket.release}: install the same and restart it"
+
+
+def _objection(ticket: Ticket) -> str | None:
+    if other := _other_release(release(), ticket):
+        return other
+    try:
+        Folder(ticket.store).read(f"runs/{ticket.run_id}.json")
+    except FileNotFoundError:
+        return f"does not see this run in {ticket.store}: use a store that all machines share"
+    except (OSError, BadInput) as error:
+        return f"cannot read the store ({error})"
+    return None
+
+
+async def _objection_off_the_loop(ticket: Ticket) -> str | None:
+    return await asyncio.to_thread(_objection, ticket)  # heartbeats go on while a store is slow
+
+
+@lru_cache(16)
+def _admit(ticket: Ticket) -> None:
+    if objection := _objection(ticket):
+        name = distributed.get_worker().name
+        raise RunFailed(f"worker {name} on {socket.gethostname()} {objection}")
+
+
+def _kit_if_admitted(ticket: Ticket, fetch: Callable[[], Kit]) -> Kit:
+    _admit(ticket)
+    return fetch()

@@ -1,0 +1,99 @@
+"""A Dask cluster that someone else runs."""
+
+import re
+import socket
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import distributed
+from distributed.comm.core import FatalCommClosedError
+
+from flows.clusters.admission import GuardedWorkers, Ticket, check_cluster
+from flows.errors import BadSettings, RunFailed
+from flows.settings.job import Tls
+
+DEFAULT_PORT = 8786
+CONNECT_SECONDS = 10
+
+
+class RunningCluster(GuardedWorkers):
+    """The run leaves the cluster as it found it."""
+
+    def __init__(
+        self, address: str, tls: Tls | None, ticket: Ticket, note: Callable[[str], None]
+    ) -> None:
+        super().__init__(ticket, note)
+        scheme, self._host, self._port = _parse(address, "tls" if tls else "tcp")
+        if tls and scheme == "tcp":
+            raise BadSettings(f"{address} would not use the TLS files: start it with tls://")
+        self._security = _security(tls) if scheme == "tls" else None
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        self._address = f"{scheme}://{host}:{self._port}"
+        if scheme == "tcp" and not re.fullmatch(r"localhost|::1|127(\.\d+){3}", self._host):
+            note(f"Warning: {self._address} has no TLS, so whoever reaches it can run code there.")
+
+    def connect(self) -> distributed.Client:
+        try:  # Dask would keep knocking until its time is up
+            socket.create_connection((self._host, self._port), CONNECT_SECONDS).close()
+        except OSError as error:
+            raise RunFailed(
+                f"cannot reach the Dask scheduler at {self._address} "
+                f"({error.strerror or error}): check the address, and that it is running"
+            ) from None
+        try:
+            client = distributed.Client(
+                self._address,
+                security=self._security,
+                timeout=CONNECT_SECONDS,
+                set_as_default=False,
+            )
+        except (OSError, FatalCommClosedError) as error:
+            hint = "the TLS files are its own" if self._security else "it does not need TLS files"
+            raise RunFailed(
+                f"{self._address} does not accept this client ({error}): "
+                f"check that it is a Dask scheduler, and that {hint}"
+            ) from None
+        self.cleanup.callback(client.close)
+        check_cluster(client, self.ticket)
+        if not client.nthreads():
+            self.note(f"Waiting for workers: {self._address} has none yet.")
+        return client
+
+
+def _parse(address: str, default_scheme: str) -> tuple[str, str, int]:
+    text = address.strip()
+    try:
+        parts = urlsplit(text if "://" in text else f"{default_scheme}://{text}")
+        if parts.scheme in ("tcp", "tls") and parts.hostname:
+            return parts.scheme, parts.hostname, parts.port or DEFAULT_PORT
+    except ValueError:
+        pass
+    raise BadSettings(f"{address!r} is not a scheduler's address: write it as tls://HOST:8786")
+
+
+def _security(tls: Tls | None) -> distributed.Security:
+    """From the job's files, or else from those in Dask's own configuration."""
+    given = (
+        {"tls_ca_file": tls.ca, "tls_client_cert": tls.cert, "tls_client_key": tls.key}
+        if tls
+        else {}
+    )
+    security = distributed.Security(require_encryption=True, **given)
+    files = security.get_tls_config_for_role("client")
+    if not (files["ca_file"] and files["cert"]):
+        raise BadSettings("a tls:// scheduler needs --tls-ca, --tls-cert and --tls-key")
+    paths = [path for role in ("ca_file", "cert", "key") if (path := files[role])]
+    try:
+        for path in paths:
+            Path(path).open().close()
+        security.get_connection_args("client")
+    except ssl.SSLError as error:
+        raise BadSettings(
+            f"{', '.join(paths)} are not an authority, a certificate and its key in PEM "
+            f"format ({error.reason or 'unreadable'}): check each, and their order"
+        ) from None
+    except OSError as error:
+        raise BadSettings(f"cannot read the TLS file {error.filename}: {error.strerror}") from None
+    return security
