@@ -24,14 +24,16 @@ from saliency_tasks.methods.fused.weights import decode, read
 from saliency_tasks.stage import Stage
 from saliency_tasks.superpixels import paint, slico
 
-SUPERPIXEL_COUNTS = (200, 300)
+SUPERPIXEL_COUNTS = (160, 260)
 
 
 def build(image: Stage, *, weights: str | None = None) -> Stage:
     """`weights` is the path of a file from `saliency fit`, in place of the shipped one."""
     content = read(weights)
     fingerprint = hashlib.sha256(content).hexdigest()
-    return Stage("fused", partial(predict, weights=content), (image,), fingerprint=fingerprint)
+    return Stage(
+        "fused", partial(predict, weights=content), (image,), version=2, fingerprint=fingerprint
+    )
 
 
 def predict(image: Image, *, weights: bytes) -> Map:

@@ -1,4 +1,4 @@
-"""How the superpixels relate: the distances between them, and the cues that follow from those."""
+"""How the superpixels relate: the distances between them, and each one's cues."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ LOOKS = ("lightness", "chroma", "palette", "filters", "ocltp", "invariant")
 PATHS = ("geodesic", "weakest_boundary")
 PLACES = ("apart", "above", "below", "across")
 DISTANCES = (*LOOKS, *PATHS, *PLACES)
-CUES = 223
+CUES = 129
 
 
 def relate(regions: Regions) -> tuple[Array, Array]:
@@ -27,12 +27,12 @@ def relate(regions: Regions) -> tuple[Array, Array]:
     _path_distances(regions, looks, paths)
     _offsets(rows["position"][0], rows["position"][1], places)
 
-    own = regions.table[: ROWS["palette"].start]
-    varying = own[ROWS["colour"].start : ROWS["ocltp"].start]
+    # The palette's bins mean other colours in every image, so it serves only as a distance.
+    own = regions.table[ROWS["position"].start : ROWS["palette"].start]
+    varying = regions.table[ROWS["colour"].start : ROWS["ocltp"].start]
     centred = varying - varying.mean(axis=1, keepdims=True)
-    contrasts = _contrasts(distances[: -len(PLACES)], places[0], rows)
     chroma = np.hypot(*features["chroma"])[None]
-    cues = np.concatenate([own, np.abs(rows["position"]), chroma, centred, contrasts])
+    cues = np.concatenate([rows["area"] * count, own, np.abs(rows["position"]), chroma, centred])
     return cues, distances
 
 
@@ -50,25 +50,32 @@ def _relative_distances(features: Array, out: Array) -> None:
 
 
 def _path_distances(regions: Regions, looks: Array, out: Array) -> None:
+    """A step between neighbours is long if their boundary is sharp and they look different."""
     one, other = regions.pairs
     boundaries = regions.boundaries / (regions.boundaries.mean() + 0.5)
-    change = looks[:4, one, other].mean(axis=0)
+    change = looks[: LOOKS.index("ocltp"), one, other].mean(axis=0)
     steps = np.sqrt(boundaries * change / (change.mean() + 0.01))
     lengths = np.full(out.shape[1:], np.inf, np.float32)
     lengths[one, other] = lengths[other, one] = steps
     out[0] = geodesic_distances(lengths < np.inf, lengths * lengths / 4)
-    _highest_steps(lengths, lengths[0].copy(), np.zeros((2, len(lengths)), np.int64), out[1])
+    out[1] = highest_steps(lengths)
+
+
+def highest_steps(lengths: Array) -> Array:
+    """For each two nodes, the longest step on the path between them whose longest step is least.
+
+    `lengths` is symmetric float32 (N, N), infinite where no step is possible.
+    """
+    count, result = len(lengths), np.zeros_like(lengths)
+    _grow_tree(lengths, lengths[0].copy(), np.zeros(count, np.int64), np.zeros(count, bool), result)
+    return result
 
 
 @kernel
-def _highest_steps(lengths: Array, nearest: Array, work: Array, out: Array) -> None:
-    """The longest step on the path whose longest step is least, by Prim's spanning tree."""
+def _grow_tree(lengths: Array, nearest: Array, parents: Array, joined: Array, out: Array) -> None:
+    """Those paths all lie in the minimum spanning tree, which Prim's method grows from node 0."""
     count = len(lengths)
-    parents, joined = work[0], work[1]
-    for one in range(count):
-        for other in range(count):
-            out[one, other] = 0
-    joined[0] = 1
+    joined[0] = True
     for _ in range(count - 1):
         new, step = 0, np.float32(np.inf)
         for node in range(count):
@@ -80,7 +87,7 @@ def _highest_steps(lengths: Array, nearest: Array, work: Array, out: Array) -> N
                 out[new, node] = out[node, new] = max(out[parent, node], step)
             elif lengths[new, node] < nearest[node]:
                 nearest[node], parents[node] = lengths[new, node], new
-        joined[new] = 1
+        joined[new] = True
 
 
 @kernel
@@ -92,32 +99,3 @@ def _offsets(y: Array, x: Array, out: Array) -> None:
             out[1, one, other] = max(down, np.float32(0))
             out[2, one, other] = max(-down, np.float32(0))
             out[3, one, other] = abs(across)
-
-
-def _contrasts(distances: Array, apart: Array, rows: dict[str, Array]) -> Array:
-    """For each distance: contrast with parts of the image, and where the like regions lie."""
-    area, (y, x), sides = rows["area"][0], rows["position"], rows["sides"]
-    radius = y * y + x * x
-    border = sides.max(axis=0)
-    parts = np.vstack([area, area * np.exp(-4 * radius), sides])
-    to_parts = (parts / parts.sum(axis=1, keepdims=True)) @ distances
-    near = np.exp(-10 * apart) * area[:, None]
-    local = np.einsum("kmn,mn->kn", distances, near) / near.sum(axis=0)
-    to_border = distances[:, border > 0].min(axis=1)
-
-    alike = np.exp(np.maximum(-5 * distances, -20))
-    sums = np.vstack([area, area * y, area * x, area * radius, border / border.sum()]) @ alike
-    mass, mean_y, mean_x, mean_radius, on_border = sums.transpose(1, 0, 2)
-    offset = (mean_y**2 + mean_x**2) / mass**2
-    return np.concatenate(
-        [
-            *to_parts[:, :4].transpose(1, 0, 2),
-            to_parts[:, 4:].min(axis=1),
-            local,
-            to_border,
-            np.log(mass),
-            np.sqrt(np.abs(mean_radius / mass - offset)),
-            np.sqrt(offset),
-            np.sqrt(on_border / np.sqrt(mass)),
-        ]
-    )

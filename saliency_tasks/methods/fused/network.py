@@ -40,7 +40,7 @@ def forward(weights: Weights, cues: Array, distances: Array) -> Trace:
     """Run the network on float32 cues (cues, N) and distances (kinds, N, N), 0 on the diagonal."""
     heads, count = len(weights["log_rate"]), cues.shape[1]
     exponent = -np.exp(weights["log_rate"]) @ distances.reshape(len(distances), -1)
-    np.maximum(exponent, _LOWEST_EXPONENT, out=exponent)
+    np.clip(exponent, _LOWEST_EXPONENT, 0, out=exponent)
     affinity = np.exp(exponent, out=exponent).reshape(heads, count, count)
     mass = np.ones((1, count), np.float32) @ affinity
 

@@ -15,6 +15,7 @@ _AREA = 384 * 288
 _MOST_ELONGATED = 3.0
 _WHITE_SHARE = 0.01
 _MOST_GAIN = 12.0
+_EDGE_WEIGHTS = (1 / 16, 1 / 2, 1 / 2)  # of the squared slopes of L, a and b
 
 
 class Pixels(NamedTuple):
@@ -24,7 +25,7 @@ class Pixels(NamedTuple):
     lab: Array  # the same as uint8 (h, w, 3)
     rgb: Image  # (h, w, 3)
     gain: float  # by which the lightness was stretched
-    planes: dict[str, Array]  # float32 (h, w, channels) by name
+    planes: dict[str, Array]  # float32 (channels, h, w) by name
     edges: Array  # float32 (h, w) gradient size
 
 
@@ -38,15 +39,17 @@ def measure(image: Image) -> Pixels:
     fine = cv2.merge([lightness, a, b])
     lab = _halve(fine)
 
-    colour = lab.astype(np.float32)
+    colour = _planes(lab)
+    invariant = invariant_feature(_stretched(_halve(lab)), bins=16)
     planes = {
-        "colour": cv2.merge([colour, colour * colour]),
+        "colour": colour,
+        "squares": colour * colour,
         "filters": _filter_bank(lightness.astype(np.float32), colour),
-        "invariant": resize(invariant_feature(_stretched(_halve(lab)), bins=16), lab.shape),
-        "barrier": barrier_distance(cv2.blur(lab, (3, 3))).astype(np.float32) / 64,
+        "invariant": _planes(resize(invariant, lab.shape)),
+        "barrier": _planes(barrier_distance(cv2.blur(lab, (3, 3)))) / 64,
     }
-    dx, dy = (cv2.Sobel(colour, -1, *axis, scale=1 / 8) for axis in ((1, 0), (0, 1)))
-    edges = np.sqrt(cv2.transform(dx * dx + dy * dy, np.array([[0.25, 2.0, 2.0]])))
+    steepness = (cv2.magnitude(*_slopes(plane)) ** 2 for plane in colour)
+    edges = np.sqrt(sum(map(np.multiply, steepness, _EDGE_WEIGHTS)))
     return Pixels(fine, lab, cv2.cvtColor(lab, cv2.COLOR_Lab2RGB), gain, planes, edges)
 
 
@@ -55,6 +58,10 @@ def _gain(lightness: Array) -> float:
     darker = np.bincount(lightness[::4, ::4].ravel()).cumsum()
     white = int(np.searchsorted(darker, (1 - _WHITE_SHARE) * darker[-1]))
     return 255 / max(white, 255 / _MOST_GAIN)
+
+
+def _planes(picture: Array) -> Array:
+    return np.array(cv2.split(picture), np.float32)
 
 
 def _halve(picture: Array) -> Array:
@@ -68,24 +75,26 @@ def _stretched(picture: Array) -> Array:
 
 
 def _filter_bank(fine: Array, colour: Array) -> Array:
-    """Sizes of filter responses, which tell of focus, texture and straight edges."""
-    lightness, a, b = cv2.split(colour)
-    sharpness = np.abs(cv2.Laplacian(fine, -1))
-    responses = [_halve(sharpness), _halve(np.sqrt(sharpness)) ** 2]
-    responses += map(_halve, _oriented(fine))
+    """Sizes of filter responses at four scales, which tell of focus, texture and straight edges."""
+    lightness, a, b = colour
+    responses = [_halve(np.abs(plane)) for plane in (cv2.Laplacian(fine, -1), *_slopes(fine))]
     for _ in range(3):
         coarser = cv2.pyrDown(lightness)
         detail = lightness - cv2.pyrUp(coarser)
         chroma = cv2.magnitude(cv2.Laplacian(a, -1), cv2.Laplacian(b, -1))
         level = [np.maximum(detail, 0), np.maximum(-detail, 0), chroma, *_oriented(lightness)]
-        responses += [resize(plane, colour.shape) for plane in level]
+        responses += [resize(plane, colour.shape[1:]) for plane in level]
         lightness, a, b = coarser, cv2.pyrDown(a), cv2.pyrDown(b)
-    return cv2.merge(responses)
+    return np.array(responses)
+
+
+def _slopes(plane: Array) -> tuple[Array, Array]:
+    return cv2.Sobel(plane, -1, 1, 0, scale=1 / 4), cv2.Sobel(plane, -1, 0, 1, scale=1 / 4)
 
 
 def _oriented(plane: Array) -> list[Array]:
     """From the structure tensor: change across, change down, straight edges and corners."""
-    dx, dy = (cv2.Sobel(plane, -1, *axis, scale=1 / 4) for axis in ((1, 0), (0, 1)))
+    dx, dy = _slopes(plane)
     xx, yy, xy = (cv2.blur(product, (5, 5)) for product in (dx * dx, dy * dy, dx * dy))
     straight = cv2.magnitude(xx - yy, 2 * xy)
     return [np.abs(dx), np.abs(dy), np.sqrt(straight), np.sqrt(np.abs(xx + yy - straight))]

@@ -25,7 +25,7 @@ _SIZES = {
     "light": 2,
     "colour": 3,
     "deviation": 3,
-    "filters": 27,
+    "filters": 24,
     "invariant": 3,
     "barrier": 3,
     "ocltp": 45,
@@ -47,13 +47,21 @@ class Regions(NamedTuple):
     pairs: Array  # int (2, E) the regions that touch, each pair once
     boundaries: Array  # float32 (E,) the mean gradient along their boundary
 
+    @property
+    def area(self) -> Array:
+        """(N,) shares of the image."""
+        return self.table[ROWS["area"].start]
+
 
 def describe(pixels: Pixels, labels: Array) -> Regions:
     """Measure the regions of `labels`, which have the size of `pixels.lab`."""
     count = region_count(labels)
     areas = region_areas(labels)
-    means = {name: region_means(labels, planes).T for name, planes in pixels.planes.items()}
-    colour, squares = np.split(means["colour"], 2)
+    means = {
+        name: region_means(labels, planes.transpose(1, 2, 0)).T
+        for name, planes in pixels.planes.items()
+    }
+    colour, squares = means["colour"], means["squares"]
     washed_out = np.count_nonzero(pixels.lab[..., 0] >= 250) / labels.size
     groups = {
         **means,

@@ -5,8 +5,7 @@ import numpy as np
 from saliency_tasks.arrays import Array
 from saliency_tasks.methods.fused.network import Trace, Weights, sigmoid
 
-_BETA_SQUARED = 0.5
-_F_WEIGHT = 1.0
+_BETA_SQUARED = 0.5  # Between the 0.3 of the usual F-measure and the 1 of the overlap.
 
 
 def loss(logits: Array, truth: Array, area: Array) -> tuple[float, Array]:
@@ -19,8 +18,8 @@ def loss(logits: Array, truth: Array, area: Array) -> tuple[float, Array]:
     total = area @ (_BETA_SQUARED * truth + chance) + 1e-3
     f_measure = (1 + _BETA_SQUARED) * (area @ (chance * truth)) / total
     f_slope = ((1 + _BETA_SQUARED) * truth - f_measure) / total * chance * (1 - chance)
-    slope = area * (chance - truth - _F_WEIGHT * f_slope)
-    return float(entropy + _F_WEIGHT * (1 - f_measure)), slope
+    slope = area * (chance - truth - f_slope)
+    return float(entropy + 1 - f_measure), slope
 
 
 def backward(weights: Weights, distances: Array, trace: Trace, slope: Array) -> Weights:
