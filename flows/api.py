@@ -27,7 +27,7 @@ def run(
         RunFailed, OSError: The run could not finish. Images that fail alone raise nothing, and
             are in `Result.failures`.
     """
-    job = images if isinstance(images, Job) else make_job(images, **settings)
+    job = make_job(images, **settings)
     session = Session(job, [ConsoleProgress()] if progress else [])
 
     def body() -> Result:

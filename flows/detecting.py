@@ -1,8 +1,9 @@
 """Maps for a few files, in this process."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from os import cpu_count
 from pathlib import Path, PurePosixPath
 
@@ -10,7 +11,7 @@ from flows.engine.failures import describe
 from flows.errors import BadSettings
 from saliency_tasks.detection import IMAGE, full_size_map
 from saliency_tasks.registry import build_method
-from storage.decoding import decode_image, encode_png
+from storage.decoding import decode_image, encode_png, is_signed_png
 from storage.folder import Folder, absolute, read_file
 
 
@@ -18,6 +19,7 @@ def detect_files(images: Sequence[str], out: str, method: str) -> dict[str, str]
     """Write `<out>/<stem>.png` for each image. Returns the reasons of those that failed."""
     folder = Folder(out)
     names = _map_names(list(dict.fromkeys(map(absolute, images))), folder)
+    _refuse_to_replace(folder, names.values())
     try:
         stage = build_method(method, IMAGE)
     except ValueError as error:
@@ -28,7 +30,7 @@ def detect_files(images: Sequence[str], out: str, method: str) -> dict[str, str]
             saliency = full_size_map(decode_image(read_file(url)), stage)
         except Exception as error:
             return describe(error)
-        folder.write(names[url], encode_png(saliency))
+        folder.write(names[url], encode_png(saliency, signed=True))
         return None
 
     pool = ThreadPoolExecutor(min(cpu_count() or 1, 8))
@@ -37,6 +39,18 @@ def detect_files(images: Sequence[str], out: str, method: str) -> dict[str, str]
         return {url: reason for url, reason in reasons if reason}
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _refuse_to_replace(out: Folder, names: Iterable[str]) -> None:
+    """Earlier maps are known by their signature. Anything else may be a mask or a photograph."""
+    if Path(out.url).is_file():
+        raise BadSettings(f"{out.url} is a file: give a folder for --out")
+    for name in names:
+        with suppress(FileNotFoundError):
+            if not is_signed_png(out.read(name)):
+                raise BadSettings(
+                    f"a map would replace your {out.url}/{name}: move it, or use another --out"
+                )
 
 
 def _map_names(urls: Sequence[str], out: Folder) -> dict[str, str]:

@@ -13,20 +13,20 @@ from flows.engine.sources import IMAGE_FILE, LIGHT, File
 from flows.engine.tasks import Delivery, Sink
 from flows.errors import BadSettings
 from flows.results.boxes import write_boxes
-from flows.results.files import BOXES_FILE, FAILURES_FILE
+from flows.results.files import BOXES_FILE, FAILURES_FILE, SCORES_FILE, SUMMARY_FILE
 from flows.results.inventory import write_failures
 from flows.results.result import Result, open_run
 from flows.results.saved_maps import FileSink, map_png
+from flows.settings.job import parse_ratios
 from flows.settings.levels import parse_levels
 from flows.stages import boxes_of
 from saliency_tasks import render
 from saliency_tasks.arrays import Image, Map
 from saliency_tasks.lighting import Light, apply_light
-from saliency_tasks.ratios import parse_ratio
 from saliency_tasks.stage import Stage
 from storage.decoding import decode_image, encode_jpeg, encode_png
 from storage.folder import Folder
-from storage.outputs import claim_files, claim_folder
+from storage.outputs import claim_files, claim_folder, exists
 from storage.shards import clear_shards, write_shard
 
 OVERLAY_QUALITY = 90
@@ -102,9 +102,11 @@ def export_run(
     chosen = [replace(m, lights=np.intersect1d(m.lights, lights)) for m in chosen]
     has_boxes = bool(crop) or "boxes" in kinds
     pictures = [kind for kind in dict.fromkeys(kinds) if kind != "boxes"]
-    if folder == result.out:
-        raise BadSettings("that --out is the run's own folder: leave it out, or give another")
+    if exists(folder, SUMMARY_FILE) and exists(folder, SCORES_FILE):
+        raise BadSettings(f"{folder.url} holds a run's results: leave out --out, or give another")
     claim_files(folder, [FAILURES_FILE, *[BOXES_FILE] * has_boxes])
+    for kind in pictures:
+        claim_folder(folder / kind)
     engine = result.engine
 
     def target(stage: Stage, place: Folder, extension: str, numbers: np.ndarray) -> Target:
@@ -118,7 +120,6 @@ def export_run(
 
     targets = []
     for kind in pictures:
-        claim_folder(folder / kind)
         if kind == "relit":
             stage = Stage("export.relit", relit_png, (IMAGE_FILE, LIGHT))
             targets.append(target(stage, folder / kind, ".png", lights))
@@ -139,11 +140,13 @@ def export_run(
 
 def _choices(result: Result, light: str | None, crop: str | None) -> tuple[np.ndarray, list[str]]:
     try:
-        ratios = crop.replace(" ", "").split(",") if crop else result.job.crop
-        for ratio in ratios:
-            parse_ratio(ratio)
+        ratios = parse_ratios(crop) if crop else result.job.crop
         if light is None:
             return np.arange(len(result.job.lights)), ratios
-        return np.array([result.light_number(gain) for gain in parse_levels(light)]), ratios
+        labelled = {other.label: other for other in result.job.lights}
+        parts = [part.strip() for part in light.split(",")]
+        named = [labelled[part] for part in parts if part in labelled]
+        gains = parse_levels([part for part in parts if part not in labelled])
+        return np.array([result.light_number(one) for one in (*named, *gains)]), ratios
     except ValueError as error:
         raise BadSettings(str(error)) from error

@@ -26,6 +26,7 @@ VALIDATION_FILE = "validation.csv"
 HELD_OUT = 0.1
 FEWEST_IMAGES = 4
 VALIDATION_GAINS = [0.2, 1.0, 1.8]
+SHIPPED = MethodSpec(name="shipped", method="fused")
 
 
 def fit(job: Job, *, seed: int = 0, epochs: int | None = None) -> Result:
@@ -36,7 +37,8 @@ def fit(job: Job, *, seed: int = 0, epochs: int | None = None) -> Result:
     for light, _ in COPIES:
         lighting[light.kind].append(light.level)
     session = Session(
-        job.model_copy(update={"light": [], "lighting": lighting}), [ConsoleProgress()]
+        job.model_copy(update={"methods": [SHIPPED], "light": [], "lighting": lighting}),
+        [ConsoleProgress()],
     )
     session.record.out += " (training)"  # so that `gc` keeps its examples beside the validation
     if (labelled := session.engine.samples.files[MASK_FILE.name].present.sum()) < FEWEST_IMAGES:
@@ -117,7 +119,7 @@ def _validation_job(job: Job, session: Session, held_out: np.ndarray) -> Job:
     return job.model_copy(
         update={
             "datasets": [DatasetSpec(images=f"{job.out}/{VALIDATION_FILE}", name="validation")],
-            "methods": [fitted, MethodSpec(name="shipped", method="fused")],
+            "methods": [fitted, SHIPPED],
             "light": VALIDATION_GAINS,
             "lighting": {},
             "limit": None,

@@ -16,13 +16,12 @@ from flows.stages import MASK, PHOTO, ready_maps
 from saliency_tasks.stage import Stage
 from storage.arrow import to_flags
 from storage.datasets import match_files, scan
-from storage.outputs import OWN_FOLDERS
+from storage.datasets.listing import Paths
 
 
 def scan_job(job: Job, note: Callable[[str], None]) -> tuple[Samples, Failures]:
     """The samples, and the failures that show in a listing already."""
-    exclude = [job.store, *(f"{job.out}/{folder}" for folder in OWN_FOLDERS)]
-    found = [scan(d.images, d.masks, exclude=exclude, limit=job.limit) for d in job.datasets]
+    found = [scan(d.images, d.masks, exclude=[job.store], limit=job.limit) for d in job.datasets]
     names = [spec.name or dataset.name for spec, dataset in zip(job.datasets, found, strict=True)]
     for name, count in Counter(map(str.casefold, names)).items():
         if count > 1:
@@ -59,18 +58,23 @@ def add_ready_maps(
     method: str,
     folders: Sequence[str],
     names: Sequence[pa.ChunkedArray],
-) -> None:
-    """Match a method's maps, one folder for each data set. A missing map is a failure."""
-    matched = pa.concat_tables(map(match_files, names, folders))
+) -> list[Paths]:
+    """Match a method's maps, one folder for each data set. Returns each one's spare maps.
+
+    A missing map is a failure.
+    """
+    tables, spare = zip(*map(match_files, names, folders), strict=True)
+    matched = pa.concat_tables(tables)
     (origin,) = ready_maps(method).inputs
     files = samples.files[origin.name] = Files(matched["file"], matched["stamp"], method)
-    if not files.present.any():
+    if not files.present.any() and matched["problem"].null_count == len(matched):
         raise BadSettings(
             f"no map in {folders[0]} is named like {samples.names[0].as_py()}: check the folder"
         )
     add_problems(failures, matched["problem"], origin, method)
     for row in np.flatnonzero(~files.present).tolist():
         failures.add(row, origin.recipe, Failure(method, f"{method} has no map of this name"))
+    return list(spare)
 
 
 def add_problems(failures: Failures, problems: pa.ChunkedArray, origin: Stage, stage: str) -> None:

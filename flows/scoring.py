@@ -1,5 +1,6 @@
 """Scoring folders of ready maps against a folder of masks, in this process."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ from flows.scanning import add_ready_maps
 from flows.stages import MASK, boxes_of, ready_maps, scores_of
 from saliency_tasks.lighting import Light
 from storage.cache import Store
-from storage.datasets import list_pictures
+from storage.datasets import list_masks
 from storage.datasets.naming import dataset_name
 from storage.folder import Folder
 from storage.outputs import claim_files, exists, write_json
@@ -40,13 +41,15 @@ def score_folders(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The summary, and the failures by cause. Every mask needs a map from every folder."""
     started = time.time()
-    listed = list_pictures(masks)
+    listed = list_masks(masks)
     files = {MASK_FILE.name: Files(listed["file"], listed["stamp"], MASK.name)}
     datasets = np.zeros(len(listed), np.int16)
     samples = Samples(listed["name"], [dataset_name(Folder(masks).url)], datasets, files)
-    failures, methods = Failures(), []
+    failures, methods, console = Failures(), [], ConsoleProgress()
     for name, folder in _named(maps).items():
-        add_ready_maps(samples, failures, name, [folder], [samples.names])
+        (spare,) = add_ready_maps(samples, failures, name, [folder], [samples.names])
+        if spare:
+            console.note(f"{name}: maps without a mask, such as {spare.path(0)!r}: {len(spare):,}.")
         saliency = ready_maps(name)
         scores = scores_of(saliency, stretch=stretch, has_images=False)
         methods.append(Method(name, saliency, scores, boxes_of(saliency, ()), np.arange(1)))
@@ -58,7 +61,7 @@ def score_folders(
         claim_files(tables, SCORING_FILES)
         engine = Engine(Store(scratch), samples, [Light()], workers, failures=failures)
         engine.identify()
-        engine.progress = Listeners([ConsoleProgress()])
+        engine.progress = Listeners([console])
         engine.produce([Target(m.scores, engine.everywhere()) for m in methods], "Scoring")
         groups = write_scores(engine, methods, tables)
         write_failures(samples, failures, tables)
@@ -69,7 +72,9 @@ def score_folders(
 
 def _named(folders: Sequence[str]) -> dict[str, str]:
     """Each by its last name or, for `a/ECSSD` and `b/ECSSD`, by the last in which they differ."""
-    parts = {url: url.removesuffix(".zip").split("/") for url in (Folder(f).url for f in folders)}
+    urls = [Folder(folder).url for folder in folders]
+    # A run saves its maps in `maps/<method>/<gain>`.
+    parts = {url: re.sub(r"(/maps/[^/]+)/1$|\.zip$", r"\1", url).split("/") for url in urls}
     for depth in range(1, min(map(len, parts.values()))):
         if max(Counter(names[-depth] for names in parts.values()).values()) == 1:
             return {names[-depth]: url for url, names in parts.items()}

@@ -1,49 +1,66 @@
-"""Columns between Arrow and NumPy. Arrow's own converters import pandas, which takes 0.3 s."""
+"""Arrow columns on plain buffers. Arrow's own converters import pandas, which takes 0.3 s."""
 
-from collections.abc import Sequence
-from typing import Any
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
-def to_flags(column: pa.ChunkedArray) -> NDArray[np.bool_]:
-    """A boolean column without nulls."""
-    return _fixed_width(pc.cast(column, pa.uint8())).view(bool)
+_CHUNK = 4096
+_POOL = pa.system_memory_pool()  # reuses what NumPy has freed, which Arrow's own pool cannot
+
+
+class Texts:
+    """A column of text that grows by appending."""
+
+    def __init__(self) -> None:
+        self._bytes, self._offsets = bytearray(), array("i", [0])
+        self._nulls = array("i")
+
+    def append(self, text: str | None) -> None:
+        if text is None:
+            self._nulls.append(len(self._offsets) - 1)
+        else:
+            self._bytes += text.encode()
+        self._offsets.append(len(self._bytes))
+
+    def __iter__(self) -> Iterator[str]:
+        return (self._bytes[start:stop].decode() for start, stop in pairwise(self._offsets))
+
+    def finish(self) -> pa.Array:
+        valid = np.ones(len(self._offsets) - 1, bool)
+        valid[np.asarray(self._nulls)] = False
+        buffers = [_bitmap(valid), pa.py_buffer(self._offsets), pa.py_buffer(self._bytes)]
+        return pa.Array.from_buffers(pa.string(), len(valid), buffers)
+
+
+def from_texts(texts: Iterable[str | None], codes: NDArray[Any] | None = None) -> pa.Array:
+    """`texts`, or `texts[code]` for each code."""
+    column = Texts()
+    for text in texts:
+        column.append(text)
+    return column.finish() if codes is None else take(column.finish(), codes)
+
+
+def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """One dimension of numbers, booleans or fixed-width bytes, and null where not `valid`."""
+    if values.dtype == bool:
+        return from_numpy(values.astype(np.uint8), valid).cast(pa.bool_())
+    is_bytes = values.dtype.kind in "SV"
+    kind = pa.binary(values.itemsize) if is_bytes else pa.from_numpy_dtype(values.dtype)
+    buffer = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
+    bitmap = None if valid is None else _bitmap(valid)
+    return pa.Array.from_buffers(kind, len(values), [bitmap, buffer])
 
 
 def to_fixed_bytes(column: pa.ChunkedArray) -> NDArray[np.bytes_]:
-    """A column of fixed-width binary. What stands where it is null is undefined."""
-    return _fixed_width(column)
-
-
-def to_numbers(column: pa.ChunkedArray, dtype: type[np.generic]) -> NDArray[Any]:
-    return _fixed_width(pc.cast(column, pa.from_numpy_dtype(dtype))).view(dtype)
-
-
-def from_numpy(values: NDArray[Any]) -> pa.Array:
-    """One dimension of numbers, booleans or fixed-width bytes."""
-    if values.dtype == bool:
-        return from_numpy(values.astype(np.uint8)).cast(pa.bool_())
-    is_bytes = values.dtype.kind == "S"
-    kind = pa.binary(values.itemsize) if is_bytes else pa.from_numpy_dtype(values.dtype)
-    buffer = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
-    return pa.Array.from_buffers(kind, len(values), [None, buffer])
-
-
-def from_texts(texts: Sequence[str | None], codes: NDArray[Any] | None = None) -> pa.Array:
-    """`texts`, or `texts[code]` for each code."""
-    encoded = [(text or "").encode() for text in texts]
-    valid = np.packbits(np.array([text is not None for text in texts], bool), bitorder="little")
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = map(pa.py_buffer, (valid, offsets, b"".join(encoded)))
-    array = pa.Array.from_buffers(pa.string(), len(texts), list(buffers))
-    return array if codes is None else array.take(from_numpy(codes))
-
-
-def _fixed_width(column: pa.ChunkedArray) -> NDArray[np.bytes_]:
+    """A column of any fixed width. What stands where it is null is undefined."""
     dtype = np.dtype(f"S{column.type.byte_width}")
     chunks = [
         np.frombuffer(chunk.buffers()[1], dtype, len(chunk), chunk.offset * dtype.itemsize)
@@ -53,7 +70,33 @@ def _fixed_width(column: pa.ChunkedArray) -> NDArray[np.bytes_]:
     return np.concatenate([np.empty(0, dtype), *chunks])
 
 
-def take(column: pa.ChunkedArray, rows: NDArray[Any]) -> pa.ChunkedArray:
-    """Rows that lie close together. Arrow's own `take` first copies the whole column."""
-    first, last = (int(rows.min()), int(rows.max())) if len(rows) else (0, -1)
-    return column.slice(first, last + 1 - first).take(from_numpy(rows - first))
+def to_numbers(column: pa.ChunkedArray, dtype: type[np.generic]) -> NDArray[Any]:
+    return to_fixed_bytes(pc.cast(column, pa.from_numpy_dtype(dtype))).view(dtype)
+
+
+def to_flags(column: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """A boolean column without nulls."""
+    return to_numbers(column, np.uint8).view(bool)
+
+
+def each_value(column: Column) -> Iterator[Any]:
+    """A column's values, of which only a few thousand are Python objects at any time."""
+    for start in range(0, len(column), _CHUNK):
+        yield from column.slice(start, _CHUNK).to_pylist()
+
+
+def take(column: Column, rows: NDArray[Any]) -> Column:
+    """The values in some rows, and null for a negative row."""
+    valid = rows >= 0
+    if isinstance(column, pa.ChunkedArray) and valid.any():  # Arrow would join all its chunks
+        first = int(rows[valid].min())
+        column, rows = column[first : int(rows.max()) + 1], rows - first
+    return pc.take(column, from_numpy(rows, valid), memory_pool=_POOL)
+
+
+def sort_order(column: pa.Array) -> NDArray[np.int32]:
+    return np.from_dlpack(pc.sort_indices(column, memory_pool=_POOL)).astype(np.int32)
+
+
+def _bitmap(flags: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -12,12 +13,13 @@ from storage.datasets import OUTPUT_MARKER
 from storage.errors import BadInput
 from storage.folder import Folder, stat_file
 
-OWN_FOLDERS = ("maps", "exports", "paper")
 FILES_MARK = ".saliency-files.json"  # the files here that are ours to replace
 
 
 def claim_files(out: Folder, names: Iterable[str]) -> None:
     """Refuse to go on if any of these exists and no run of ours has claimed it."""
+    if Path(out.url).is_file():
+        raise BadInput(f"{out.url} is a file: give a folder for --out")
     ours = _claimed(out)
     new = set(names) - ours
     for name in sorted(new):

@@ -1,6 +1,7 @@
 """Commands that take a job: `demo`, `run`, `plan` and `fit`."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -40,9 +41,9 @@ def plan(job: "Job", as_json: AsJson = False) -> int:
     if as_json:
         print_json(described)
         return DONE
-    print(f"{described['images']:,} images under {described['lights']} light(s).")
+    print(f"Images: {described['images']:,}. Lights: {described['lights']}.")
     if described["failed"]:
-        print(f"{described['failed']:,} of them will fail.")
+        print(f"{described['failed']:,} of the images will fail.")
     if not described["stages"]:
         print("Nothing to compute: the store has it all.")
         return DONE
@@ -75,7 +76,22 @@ def _print_result(result: "Result") -> int:
 
     details = result.details
     status = print_outcome(details, failures_by_cause(result.out))
-    computed = ", ".join(f"{name} {count:,}" for name, count in details["computed"].items())
-    print(f"Computed: {computed or 'nothing, since the store had it all'}.")
+    print(f"{_work(details)} ({details['seconds']:.1f} s).")
+    if result.job.save_maps:
+        print(f"Maps: {result.out.url}/maps")
+    elif not (details["scores"] or result.job.boxes or result.job.crop):
+        print("The maps are in the store. For PNG files, run again with --save-maps.")
     print(f"Report: {result.out.url}/report.html")
     return status
+
+
+def _work(details: Mapping[str, Any]) -> str:
+    if not details["computed"]:
+        return "Computed nothing, since the store had it all"
+    kinds = {"maps": {method["stage"] for method in details["methods"]}, "scores": {"evaluate"}}
+
+    def counted(counts: Mapping[str, int]) -> str:
+        totals = {kind: sum(counts.get(name, 0) for name in kinds[kind]) for kind in kinds}
+        return " and ".join(f"{n:,} {kind}" for kind, n in totals.items() if n or kind == "maps")
+
+    return f"Computed {counted(details['computed'])}; reused {counted(details['reused'])}"

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from flows.errors import BadSettings
+
 if TYPE_CHECKING:
     from flows.settings import Job
 
@@ -86,6 +88,8 @@ def job_from_options(
 
     kinds: dict[str, list[str]] = {}
     for kind, _, levels in (text.partition("=") for text in lighting or ()):
+        if not levels:
+            raise BadSettings(f"--lighting {kind}: give a kind and its levels, as gamma=0.5,2")
         kinds.setdefault(kind.strip(), []).extend(levels.split(","))
     tls = {"ca": tls_ca, "cert": tls_cert, "key": tls_key}
     return make_job(

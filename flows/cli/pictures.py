@@ -9,18 +9,24 @@ from flows.cli.options import AsJson, Stretch, path_option
 from flows.cli.printing import print_json, print_outcome, print_table, printable
 from flows.cli.status import DONE, FAILED, SOME_IMAGES_FAILED
 from flows.errors import BadSettings
+from saliency_tasks.method_text import as_text
 from saliency_tasks.registry import DEFAULT_METHOD, list_methods, method_parameters
 
 
 def detect(
     images: Annotated[list[str], Argument(metavar="IMAGE...", help="Files or URLs.")],
     out: Annotated[str, path_option("The folder for <stem>.png.")],
-    method: Annotated[str, Option("-m", "--method", metavar="METHOD")] = DEFAULT_METHOD,
+    method: Annotated[
+        list[str] | None,
+        Option("-m", "--method", metavar="METHOD", help=f"[default: {DEFAULT_METHOD}]"),
+    ] = None,
 ) -> int:
     """Write the maps of a few files."""
     from flows.detecting import detect_files
 
-    failed = detect_files(images, out, method)
+    if method and len(method) > 1:
+        raise BadSettings("detect takes one method: for several, use `saliency run --save-maps`")
+    failed = detect_files(images, out, method[0] if method else DEFAULT_METHOD)
     for path, reason in failed.items():
         print(printable(f"failed: {path}: {reason}"), file=sys.stderr)
     if not failed:
@@ -52,6 +58,10 @@ def methods(
     listed = {key: "(required)" if value is ... else value for key, value in listed.items()}
     if as_json:
         print_json(listed)
+    elif name is None:
+        print_table(["method", "summary"], listed.items())
+    elif listed:
+        print_table(["parameter", "default"], ((key, as_text(listed[key])) for key in listed))
     else:
-        print_table(["parameter", "default"] if name else ["method", "summary"], listed.items())
+        print(f"{name} has no parameters.")
     return DONE

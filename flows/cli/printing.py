@@ -22,26 +22,33 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def printable(value: object) -> str:
     """A file's name must not be able to steer the terminal."""
-    text = f"{value:,}" if isinstance(value, int) else str(value)
+    text = f"{value:,}" if type(value) is int else str(value)
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def in_units(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size / 1e3:.0f} kB"
+
+
+def _print_scores(dataset: Mapping[str, Any], details: Mapping[str, Any]) -> None:
+    from flows.results.table import score_table
+
+    name, images, masks = printable(dataset["name"]), dataset["images"], dataset["masks"]
+    if scores := [row for row in details["scores"] if row["dataset"] == dataset["name"]]:
+        print(f"{name}, maps {'stretched to full range' if details['stretch'] else 'unstretched'}")
+        header, rows = score_table(scores)
+        print_table(header[1:], (row[1:] for row in rows))
+    if masks < images:
+        print(f"{name}: {images - masks:,} of {images:,} images have no mask, and are not scored.")
 
 
 def print_outcome(details: Mapping[str, Any], causes: Sequence[Mapping[str, Any]]) -> int:
     """The scores and the failures of a run. Returns its exit status."""
-    from flows.results.table import score_table
-
-    if details["scores"]:
-        print_table(*score_table(details["scores"]))
     for dataset in details["datasets"]:
-        if unscored := dataset["images"] - dataset["masks"]:
-            print(
-                f"{printable(dataset['name'])}: {unscored:,} of {dataset['images']:,} images "
-                "have no mask, and are not scored."
-            )
+        _print_scores(dataset, details)
     if not details["failed"]:
         return DONE
     print(f"{details['failed']:,} of {details['images']:,} images failed:", file=sys.stderr)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from flows.cli.options import AsJson, Crop, Light, Methods, Run, path_option
+from flows.cli.options import AsJson, Crop, Run, path_option
 from flows.cli.printing import in_units, print_json, print_table, printable
 from flows.cli.status import DONE, SOME_IMAGES_FAILED
 
@@ -90,10 +90,15 @@ def export(
     what: Annotated[
         list[Kind] | None, Option("--what", "-w", help="May be repeated. [default: maps]")
     ] = None,
-    layout: Annotated[Layout, Option("--format")] = Layout.folders,
+    layout: Annotated[Layout, Option("--format", help="Files, or tar shards.")] = Layout.folders,
     out: Annotated[str | None, path_option("[default: RUN/exports]")] = None,
-    methods: Methods = None,
-    light: Light = None,
+    methods: Annotated[
+        list[str] | None,
+        Option("-m", "--method", metavar="NAME", help="May be repeated. [default: all]"),
+    ] = None,
+    light: Annotated[
+        str | None, Option(metavar="LEVELS", help="As 0.5,1 or gamma-2. [default: all]")
+    ] = None,
     crop: Crop = None,
 ) -> int:
     """Write a run's maps, masks, cut-outs, overlays, relit images or boxes."""

@@ -6,10 +6,11 @@ import pyarrow.compute as pc
 
 from flows.engine.failures import Failure, Failures
 from flows.engine.samples import Files, Samples
+from flows.engine.sources import MASK_FILE
 from flows.results.files import FAILURES_FILE, IMAGES_FILE, ROWS_PER_GROUP
 from storage.arrow import from_numpy, from_texts, to_fixed_bytes, to_numbers
 from storage.folder import Folder
-from storage.outputs import parquet_writer, read_parquet, write_parquet
+from storage.outputs import parquet_writer, write_parquet
 
 
 def write_failures(samples: Samples, failures: Failures, out: Folder) -> None:
@@ -25,11 +26,12 @@ def write_failures(samples: Samples, failures: Failures, out: Folder) -> None:
     write_parquet(out, FAILURES_FILE, pa.table({**texts, "row": from_numpy(np.array(rows, int))}))
 
 
-def read_failures(samples: Samples, out: Folder) -> Failures:
+def read_failures(samples: Samples, table: pa.Table) -> Failures:
     """Only those of files that could not be read. Any other is tried again when asked for."""
     failures = Failures()
-    identified = samples.own.identified
-    for failed in read_parquet(out, FAILURES_FILE).to_pylist():
+    needed = [files for name, files in samples.files.items() if name != MASK_FILE.name]
+    identified = np.all([files.identified for files in needed], axis=0)
+    for failed in table.to_pylist():
         if not identified[failed["row"]]:
             failures.first[failed["row"]] = Failure(failed["stage"], failed["reason"])
     return failures
@@ -56,8 +58,7 @@ def write_images(samples: Samples, out: Folder) -> None:
             writer.write_table(part(start))
 
 
-def read_images(out: Folder) -> Samples:
-    table = read_parquet(out, IMAGES_FILE)
+def read_images(table: pa.Table) -> Samples:
     dataset_names = pc.unique(table["dataset"])
     datasets = to_numbers(pc.index_in(table["dataset"], dataset_names), np.int16)
     samples = Samples(table["image"], dataset_names.to_pylist(), datasets, {})

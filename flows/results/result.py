@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from flows.engine.engine import Engine
@@ -16,6 +17,7 @@ from flows.results.files import (
     BOXES_FILE,
     CURVES_FILE,
     FAILURES_FILE,
+    IMAGES_FILE,
     JOB_FILE,
     SCORES_FILE,
     SUMMARY_FILE,
@@ -29,10 +31,13 @@ from saliency_tasks.stage import Stage
 from storage.arrow import from_texts, to_flags
 from storage.cache import Store
 from storage.folder import Folder
-from storage.outputs import read_parquet
+from storage.outputs import exists, read_parquet
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+# Tables up to this size are read at once, as the next run into the same folder replaces them.
+MOST_ROWS_HELD = 100_000
 
 
 class Result:
@@ -46,8 +51,19 @@ class Result:
 
     def __init__(self, job: Job, details: dict[str, Any], engine: Engine | None = None) -> None:
         self.job, self.details, self.out = job, details, Folder(job.out)
+        self._held: dict[str, pa.Table] = {}
         if engine:
             self.engine = engine
+        elif details["images"] * len(job.methods) * len(job.lights) <= MOST_ROWS_HELD:
+            boxes = [BOXES_FILE] if job.boxes or job.crop else []
+            names = SCORES_FILE, CURVES_FILE, FAILURES_FILE, IMAGES_FILE, *boxes
+            self._held = {name: read_parquet(self.out, name) for name in names}
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.details['images']:,} images in {self.out.url}>"
+
+    def _table(self, name: str) -> pa.Table:
+        return self._held[name] if name in self._held else read_parquet(self.out, name)
 
     @cached_property
     def summary(self) -> "DataFrame":
@@ -59,22 +75,22 @@ class Result:
     @cached_property
     def scores(self) -> "DataFrame":
         """One row for each image, method and light."""
-        return read_parquet(self.out, SCORES_FILE).to_pandas()
+        return self._table(SCORES_FILE).to_pandas()
 
     @cached_property
     def curves(self) -> "DataFrame":
         """Precision, recall, F and E for each row of the summary and each threshold."""
-        return read_parquet(self.out, CURVES_FILE).to_pandas()
+        return self._table(CURVES_FILE).to_pandas()
 
     @cached_property
     def failures(self) -> "DataFrame":
-        return read_parquet(self.out, FAILURES_FILE).to_pandas()
+        return self._table(FAILURES_FILE).to_pandas()
 
     @cached_property
     def boxes(self) -> "DataFrame":
         if not (self.job.boxes or self.job.crop):
             raise BadSettings("this run has no boxes: run it again with boxes=True or a crop")
-        return read_parquet(self.out, BOXES_FILE).to_pandas()
+        return self._table(BOXES_FILE).to_pandas()
 
     def map(
         self,
@@ -89,9 +105,11 @@ class Result:
         `image` is a name as in `scores`, and its extension may be left out. By default, the first
         method under normal light, or under the run's first light if it has no other.
         """
-        row, stage = self.row_of(image, dataset), self.method(method).map
+        row, chosen = self.row_of(image, dataset), self.method(method)
         variant = row, self.light_number(light)
-        found = self.engine.fetch(stage, [variant])
+        if variant[1] not in chosen.lights:
+            raise BadSettings(f"the ready maps of {chosen.name} stand for normal light only")
+        found = self.engine.fetch(chosen.map, [variant])
         if not found:
             failure = self.engine.failures.first.get(row)
             raise RunFailed(f"{image} has no map: {failure.reason if failure else 'it failed'}")
@@ -132,8 +150,8 @@ class Result:
         """Reads the store, and computes in this process whatever has gone missing from it."""
         store = Store(self.job.store)
         store.create()
-        samples, job = read_images(self.out), self.job
-        failures = read_failures(samples, self.out)
+        samples, job = read_images(self._table(IMAGES_FILE)), self.job
+        failures = read_failures(samples, self._table(FAILURES_FILE))
         return Engine(store, samples, job.lights, Threads(), keep_policy(job), failures=failures)
 
     @cached_property
@@ -147,6 +165,8 @@ def open_run(out: Any) -> Result:
     """The run whose output folder is `out`."""
     folder = Folder(out)
     details = read_summary(folder)
+    if not exists(folder, JOB_FILE):
+        raise BadSettings(f"{folder.url} has no {JOB_FILE}: give the --out of `saliency run`")
     job = load_job(f"{folder.url}/{JOB_FILE}")
     # The folder may have been moved, and a store inside it with it.
     store = job.store

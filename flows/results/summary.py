@@ -27,6 +27,7 @@ def summarise(
         "seconds": round(seconds, 2),
         "computed": dict(+tally.computed),
         "reused": dict(+tally.reused),
+        "stretch": methods[0].scores.params["stretch"],
         "files_identified": tally.files_read,
         "stage_seconds": {name: round(spent, 3) for name, spent in tally.seconds.items()},
         "datasets": [{"name": name, "images": int(n), "masks": int(m)} for name, n, m in sizes],

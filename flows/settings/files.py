@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from posixpath import dirname
 from typing import Any
 
@@ -12,7 +12,7 @@ import tomli_w
 from pydantic import ValidationError
 
 from flows.errors import BadSettings
-from flows.settings.job import Job, MethodSpec
+from flows.settings.job import PATH_HINT, Job, MethodSpec
 from storage.folder import absolute, read_file
 
 HEADER = "# The resolved settings of a saliency run. Each run writes this file again.\n"
@@ -21,43 +21,65 @@ _WHERE_TO_COMPUTE = {"workers", "scheduler", "slurm"}
 
 
 def make_job(source: Any, /, *, data: Any = None, **settings: Any) -> Job:
-    """A job from images, or from a job file whose settings those given here override.
+    """A job from images, or from a job or job file whose settings those given here override.
 
     `data` is where a job file's relative paths to data sets start, if not at the file.
     """
     settings = {key: value for key, value in settings.items() if value is not None}
+    if isinstance(source, Job):
+        return _overridden(source, settings, store_follows=source.store == f"{source.out}/store")
     if isinstance(source, str | os.PathLike) and str(source).lower().endswith(".toml"):
         return load_job(source, data=data, **settings)
     key = "images" if isinstance(source, str | os.PathLike) else "datasets"
+    if not isinstance(source, str | os.PathLike | Mapping | Sequence):
+        raise BadSettings("give the path of a folder of images; for an array, use `detect`")
     return _validate({key: source, **settings}, {"data": data and absolute(data)})
 
 
 def load_job(location: str | os.PathLike[str], /, *, data: Any = None, **overrides: Any) -> Job:
     url = absolute(os.fspath(location))
     try:
-        written = tomllib.loads(read_file(url).decode("utf-8-sig"))
+        text = read_file(url).decode("utf-8-sig")
+        written = tomllib.loads(text)
     except FileNotFoundError:
         raise BadSettings(f"there is no job file at {url}") from None
     except UnicodeDecodeError:
         raise BadSettings(f"{url} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        escapes = re.search(r"hex value|Unescaped|Illegal|scalar value", str(error))
-        hint = ". Write paths with / or in 'single quotes'" if escapes else ""
-        raise BadSettings(f"{url} is not valid TOML: {error}{hint}") from None
+        raise BadSettings(f"{url} is not valid TOML: {error}{_hint(text, error)}") from None
     written = {key.replace("-", "_"): value for key, value in written.items()}
     context = {"base": dirname(url), "data": data and absolute(data), "from_file": True}
     job = _validate(written, context, file=url)
+    return _overridden(job, overrides, store_follows="store" not in written)
+
+
+def _hint(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """The likely cause, from the line at which the parser stopped."""
+    number = re.search(r"line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    if re.search("[\u2018\u2019\u201c-\u201e]", line):
+        return ': replace its curly quotes with plain ones (")'
+    if "\\" in line:
+        return f": {PATH_HINT}"
+    if odd := re.search(r"[^\t\r -~\w]", line):
+        return f": that line holds the character U+{ord(odd[0]):04X}"
+    return ": text needs quotes, and true and false are lower case" if "value" in str(error) else ""
+
+
+def _overridden(job: Job, overrides: dict[str, Any], *, store_follows: bool) -> Job:
     if not overrides:
         return job
     kept = {key: getattr(job, key) for key in job.model_fields_set}
-    if "store" not in written:
-        del kept["store"]  # it follows `out`
+    if store_follows:
+        del kept["store"]
+    if "images" in overrides:
+        raise BadSettings("a job's images cannot be overridden: change them in the job")
     if _WHERE_TO_COMPUTE & overrides.keys():
         kept = {key: value for key, value in kept.items() if key not in _WHERE_TO_COMPUTE}
         kept["tls"] = job.tls if "scheduler" in overrides else None
     if "masks" in overrides:
         if len(kept.pop("datasets")) > 1:
-            raise BadSettings(f"{url} has several data sets: give each its masks there")
+            raise BadSettings("the job has several data sets: give each its masks there")
         kept["datasets"] = {**dict(job.datasets[0]), "masks": overrides.pop("masks")}
     return _validate({**kept, **overrides}, {})
 
@@ -75,15 +97,22 @@ def _dump_method(spec: MethodSpec) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """A callable is written as where it came from, which in a notebook cannot be found again."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if not callable(value):
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
-    file = getattr(inspect.getmodule(value), "__file__", None)
-    name = getattr(value, "__qualname__", type(value).__qualname__)
-    home = file if file and value.__module__ != "__main__" else "notebook-or-script.py"
-    return f"{home}:{name if name.isidentifier() else 'predict'}"
+    if callable(value):
+        return _origin(value)
+    if hasattr(value, "tolist"):  # from NumPy
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _origin(model: Callable[..., Any]) -> str:
+    """Where to find a callable again. One from a notebook, or a lambda, gets a placeholder."""
+    module, name = inspect.getmodule(model), getattr(model, "__name__", "")
+    file = getattr(module, "__file__", None)
+    if file and model.__module__ != "__main__" and getattr(module, name, None) is model:
+        return f"{file}:{name}"
+    return "notebook-or-script.py:predict"
 
 
 def _validate(settings: dict[str, Any], context: Mapping[str, Any], file: str = "") -> Job:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation
+from math import isfinite
 
 MOST_LEVELS = 1000
 
@@ -23,13 +24,13 @@ def _expand(text: str) -> list[float]:
         numbers = [Decimal(part) for part in text.split(":")]  # so that 0.1 + 0.2 is 0.3
     except InvalidOperation:
         numbers = []
-    if len(numbers) not in (1, 3) or not all(number.is_finite() for number in numbers):
+    if len(numbers) not in (1, 3) or not all(n.is_finite() and isfinite(n) for n in numbers):
         raise ValueError(f"cannot read {text!r}: give levels as 0.5,1,1.5 or as 0.1:2.0:0.1")
     if len(numbers) == 1:
         return [float(numbers[0])]
     start, stop, step = numbers
     if step <= 0 or stop < start:
         raise ValueError(f"{text!r} is not start:stop:step, going up by a positive step")
-    if (stop - start) / step >= MOST_LEVELS:
+    if stop - start >= MOST_LEVELS * step:
         raise ValueError(f"{text!r} has more than {MOST_LEVELS} levels: use a larger step")
     return [float(start + n * step) for n in range(int((stop - start) / step) + 1)]

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from storage.arrow import sort_order, take
 from storage.datasets import words
-from storage.datasets.columns import NONE, Rows, sort_order, take, where
 from storage.datasets.listing import Listing, Paths
 from storage.datasets.matching import Match, match_across, match_beside
+from storage.datasets.rows import NONE, Rows, where
 from storage.errors import BadInput
 from storage.folder import read_file
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from storage.datasets import columns
-from storage.datasets.columns import NONE, Keys, Rows
+from storage.arrow import Texts, from_numpy, take
+from storage.datasets.rows import NONE, Keys, Rows
+from storage.datasets.urls import url_column
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Paths:
 
     def file_names(self) -> Iterator[str]:
         for start in range(0, len(self), 4096):
-            yield from columns.take(self.files, self.rows[start : start + 4096]).to_pylist()
+            yield from take(self.files, self.rows[start : start + 4096]).to_pylist()
 
     def path(self, position: int) -> str:
         return "".join(next(iter(self[position : position + 1])))
@@ -59,7 +60,7 @@ class Paths:
 class PathsBuilder:
     def __init__(self) -> None:
         self.folders: dict[str, int] = {}
-        self._folder_of, self._files = array("i"), columns.Strings()
+        self._folder_of, self._files = array("i"), Texts()
 
     def __len__(self) -> int:
         return len(self._folder_of)
@@ -110,12 +111,12 @@ class Listing:
 
     def urls(self, rows: Rows) -> pa.Array:
         folders = [self.root + folder for folder in self.paths.folders]
-        folder_of = columns.take(columns.fixed_width(pa.int32(), self.paths.folder_of), rows)
-        return columns.urls(folders, folder_of, columns.take(self.paths.files, rows))
+        folder_of = take(from_numpy(self.paths.folder_of), rows)
+        return url_column(folders, folder_of, take(self.paths.files, rows))
 
     def describe(self, rows: Rows) -> list[pa.Array]:
         """The URLs, stamps and sizes of some rows, with nulls for NONE."""
-        return [self.urls(rows), columns.take(self.stamps, rows), columns.take(self.sizes, rows)]
+        return [self.urls(rows), take(self.stamps, rows), take(self.sizes, rows)]
 
 
 def rows_at(paths: Paths, positions: Rows) -> Rows:

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
-import pyarrow as pa
 
-from storage.datasets import columns, words
-from storage.datasets.columns import NONE, Rows, where
+from storage.arrow import from_numpy
+from storage.datasets import words
 from storage.datasets.listing import Listing, Paths, PathsBuilder, stamp
 from storage.datasets.manifest_rows import manifest_rows
+from storage.datasets.rows import NONE, Rows, where
 from storage.errors import BadInput
 from storage.folder import Entry, Folder, absolute, read_file, stat_file
 from storage.folder.archive import split_member
@@ -77,8 +77,7 @@ class _Metadata:
                     if folder in folders:
                         self._list({folder})
         self._ask(where(~self.settled))
-        stamps = columns.fixed_width(pa.binary(16), self.stamps.view(np.uint8))
-        sizes = columns.fixed_width(pa.int64(), self.sizes)
+        stamps, sizes = from_numpy(self.stamps), from_numpy(self.sizes)
         return Listing("", self.paths, stamps, sizes, self.problems)
 
     def _list(self, folders: set[str]) -> bool:

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from storage.datasets import words
-from storage.datasets.columns import NONE, Rows, contains, where
 from storage.datasets.listing import Paths
+from storage.datasets.rows import NONE, Rows, contains, where
 
 Form = Callable[[str], str]
 

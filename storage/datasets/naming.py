@@ -7,10 +7,11 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from storage.datasets import columns, words
-from storage.datasets.columns import Rows
+from storage.arrow import from_texts, sort_order, take
+from storage.datasets import words
 from storage.datasets.listing import Paths
 from storage.datasets.manifest_rows import MANIFEST_EXTENSIONS
+from storage.datasets.rows import Rows
 from storage.folder.locations import is_http
 
 
@@ -23,7 +24,7 @@ def sorted_names(paths: Paths, root_depth: Callable[[list[str]], int]) -> tuple[
     depth = root_depth(words.shared_start(list(parts.values())))
     prefixes = {folder: "".join(f"{p}/" for p in parts[folder][depth:]) for folder in parts}
     named = (prefixes[folder] + _file_name(folder, file) for folder, file in paths)
-    names, order = _sort(columns.strings(named))
+    names, order = _sort(from_texts(named))
     if pc.any(pc.equal(names[1:], names[:-1])).as_py():
         names, reorder = _sort(_numbered(names, paths[order]))
         order = order[reorder]
@@ -31,11 +32,11 @@ def sorted_names(paths: Paths, root_depth: Callable[[list[str]], int]) -> tuple[
 
 
 def dataset_name(location: str) -> str:
-    """Gives "ECSSD" for ECSSD, ECSSD/images, ECSSD.zip and ECSSD.csv."""
+    """Gives "ECSSD" for ECSSD, ECSSD/images, ECSSD/masks, ECSSD.zip and ECSSD.csv."""
     parts = words.plain_parts(location.partition("://")[2] or location) or ["images"]
     if words.extension(parts[-1]) in {"zip", *MANIFEST_EXTENSIONS}:
         parts[-1] = words.stem(parts[-1])
-    while len(parts) > 1 and words.names_images(parts[-1]):
+    while len(parts) > 1 and (words.names_images(parts[-1]) or words.names_masks(parts[-1])):
         rest, parent = words.without_role(parts[-1]), words.without_role(parts[-2])
         if rest and rest != parent:
             break
@@ -50,8 +51,8 @@ def _file_name(folder: str, file: str) -> str:
 
 
 def _sort(names: pa.Array) -> tuple[pa.Array, Rows]:
-    order = columns.sort_order(names)
-    return columns.take(names, order), order
+    order = sort_order(names)
+    return take(names, order), order
 
 
 def _numbered(names: pa.Array, paths: Paths) -> pa.Array:
@@ -66,4 +67,4 @@ def _numbered(names: pa.Array, paths: Paths) -> pa.Array:
             wanted[position] = next(other for other in numbered if other not in taken)
             taken.add(wanted[position])
         given.add(name)
-    return columns.strings(wanted)
+    return from_texts(wanted)

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from storage.datasets import columns, words
-from storage.datasets.columns import NONE, Rows, where
+from storage.arrow import each_value, from_texts, take
+from storage.datasets import words
 from storage.datasets.layouts import find_layout
 from storage.datasets.listing import Listing, Paths, paths_of, rows_at
 from storage.datasets.manifest import read_manifest
 from storage.datasets.manifest_rows import MANIFEST_EXTENSIONS
 from storage.datasets.matching import match_across
 from storage.datasets.naming import dataset_name, sorted_names
+from storage.datasets.rows import NONE, Rows, sparse_text, where
 from storage.datasets.sources import list_location
 from storage.errors import BadInput
 from storage.folder import Folder
@@ -71,7 +72,7 @@ def scan(
     if mask_location is not None:
         _attach(found, names, order, mask_location, [location, *exclude])
     if limit is not None:
-        names, order = columns.strings(columns.values(names[:limit])), order[:limit]
+        names, order = from_texts(each_value(names[:limit])), order[:limit]
     notes = dict.fromkeys(found.listing.notes + found.mask_listing.notes)
     return Dataset(dataset_name(location), _table(found, names, order), tuple(notes))
 
@@ -105,7 +106,7 @@ def _attach(found: _Found, names: pa.Array, order: Rows, masks: str, exclude: li
         found.mask_listing = list_location(masks, words.PICTURE_EXTENSIONS, exclude=exclude)
     listing = found.mask_listing
     offered = listing.paths
-    match = match_across(paths_of(columns.values(names)), offered)
+    match = match_across(paths_of(each_value(names)), offered)
     if len(names) == len(offered) == 1 and listing.root + listing.paths.path(0) == masks:
         match.chosen[:] = 0  # one file was named for one image
     if not match:
@@ -133,13 +134,13 @@ def _table(found: _Found, names: pa.Array, order: Rows) -> pa.Table:
         for position in where(np.isin(rows[side], list(sides[side].problems))):
             problems[int(position)] = sides[side].problems[rows[side][position]]
         rows[side] = rows[side][order]
-    stamps = {side: columns.take(sides[side].stamps, rows[side]) for side in sides}
+    stamps = {side: take(sides[side].stamps, rows[side]) for side in sides}
     found.listing.stamps = found.mask_listing.stamps = None
-    sizes = {side: columns.take(sides[side].sizes, rows[side]) for side in sides}
+    sizes = {side: take(sides[side].sizes, rows[side]) for side in sides}
     found.listing.sizes = found.mask_listing.sizes = None
     table = {"name": names}
     for side, listing in sides.items():
         table[side] = listing.urls(rows[side])
         table[f"{side}_stamp"], table[f"{side}_bytes"] = stamps[side], sizes[side]
-    table["problem"] = columns.sparse_text(problems, order)
+    table["problem"] = sparse_text(problems, order)
     return pa.Table.from_arrays(list(table.values()), list(table))

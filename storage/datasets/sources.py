@@ -7,17 +7,19 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import compress
 
 import numpy as np
-import pyarrow as pa
 
-from storage.datasets import columns, words
-from storage.datasets.columns import Keys, contains
+from storage.arrow import from_numpy
+from storage.datasets import words
 from storage.datasets.listing import Listing, PathsBuilder, stamp
+from storage.datasets.rows import Keys, contains
 from storage.errors import BadInput
 from storage.folder import Entry, Folder, absolute, archive, stat_file
 from storage.folder.locations import is_url, without_secrets
 
 OUTPUT_MARKER = ".saliency-output"
-_UNREMARKABLE = {"db", "ini", "txt", "md", "csv", "json", "xml", "toml", "lst", "mat", "parquet"}
+_UNREMARKABLE = {
+    *("db", "ini", "txt", "md", "html", "csv", "json", "xml", "toml", "lst", "mat", "parquet")
+}
 
 
 def list_location(
@@ -82,14 +84,15 @@ class _Collector:
         self.sizes.append(size)
 
     def add_entries(self, entries: Iterable[Entry], prefix: str = "") -> None:
-        folder, in_stray_folder = "", False
+        folder, left_out = "", False
         for entry in entries:
             name, size, _, version = entry
             parent, _, file = name.rpartition("/")
             if parent != folder:
-                folder, in_stray_folder = parent, _is_stray(parent)
+                folder = parent
+                left_out = _is_stray(parent) or self._is_output(f"{prefix}{parent}/")
             ending = words.extension(file)
-            if in_stray_folder or file.startswith("."):
+            if left_out or file.startswith("."):
                 if file == OUTPUT_MARKER and parent:
                     self.outputs.add(f"{prefix}{parent}/")
             elif ending in self.extensions:
@@ -143,8 +146,8 @@ class _Collector:
         return Listing(
             self.root,
             paths[~paths.within(self._is_output)],
-            columns.fixed_width(pa.binary(16), self.stamps),
-            columns.fixed_width(pa.int64(), self.sizes),
+            from_numpy(np.frombuffer(self.stamps, "V16")),
+            from_numpy(np.asarray(self.sizes)),
             self.problems,
             notes,
         )

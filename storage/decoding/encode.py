@@ -11,13 +11,15 @@ from storage.decoding.levels import Bytes
 
 _PNG_COLOUR_TYPES = {(): 0, (3,): 2, (4,): 6}
 _UP_FILTER = 2
+_SIGNATURE = b"Software\0saliency"
 
 
-def encode_png(array: Bytes) -> bytes:
+def encode_png(array: Bytes, *, signed: bool = False) -> bytes:
     """A PNG of uint8 grey (H, W), RGB (H, W, 3) or RGBA (H, W, 4).
 
     Each row is stored as its difference from the one above, in run-length mode. On maps this is
-    both faster and smaller than the quick settings of Pillow and OpenCV.
+    both faster and smaller than the quick settings of Pillow and OpenCV. A `signed` file names
+    this program, for `is_signed_png`.
     """
     colour_type = _PNG_COLOUR_TYPES.get(array.shape[2:])
     if array.dtype != np.uint8 or array.ndim < 2 or colour_type is None or not array.size:
@@ -31,6 +33,7 @@ def encode_png(array: Bytes) -> bytes:
     deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
     chunks = {
         b"IHDR": struct.pack(">IIBBxxx", width, height, 8, colour_type),
+        **({b"tEXt": _SIGNATURE} if signed else {}),
         b"IDAT": deflate.compress(filtered.data) + deflate.flush(),
         b"IEND": b"",
     }
@@ -38,6 +41,10 @@ def encode_png(array: Bytes) -> bytes:
     for kind, body in chunks.items():
         parts += [len(body).to_bytes(4), kind, body, zlib.crc32(body, zlib.crc32(kind)).to_bytes(4)]
     return b"".join(parts)
+
+
+def is_signed_png(data: bytes) -> bool:
+    return b"tEXt" + _SIGNATURE in data[:64]
 
 
 def encode_jpeg(array: Bytes, quality: int = 90) -> bytes:

@@ -5,9 +5,11 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from PIL import Image
 
 from storage.decoding import npy
+from storage.decoding.levels import to_levels
 from storage.errors import BadInput
 
 MAX_PIXELS = 120_000_000
@@ -52,7 +54,10 @@ def load_upright(data: bytes, *, at_least: int | None = None) -> Image.Image:
         # A download that stopped in a preallocated file ends in zeros, which decode as pixels.
         if end_mark and data.rfind(end_mark, header_end) < 0:
             raise EOFError("its end is missing")
+        is_deep = picture.format in ("PNG", "TIFF") and ";16" in str(picture.tile)
         picture.load()
+        if is_deep and picture.mode in ("RGB", "RGBA") and _is_blank(picture):
+            picture = _from_all_bits(data)
         if end_mark == _JPEG_END and _ends_early(picture, data, header_end, at_least):
             raise EOFError("its last rows are missing")
         return picture.transpose(_TURNS[orientation]) if orientation in _TURNS else picture
@@ -73,8 +78,25 @@ def _open_heic(stream: io.BytesIO) -> Image.Image:
     try:
         from pillow_heif import HeifImageFile
     except ImportError:
-        raise BadInput("HEIC needs an extra: pip install 'saliency-flows[heic]'") from None
+        raise BadInput('HEIC needs an extra: in the checkout, pip install ".[heic]"') from None
     return HeifImageFile(stream)
+
+
+def _is_blank(picture: Image.Image) -> bool:
+    """Whether a picture is wholly black, or wholly transparent."""
+    has_colour = picture.convert("RGB").getbbox()
+    return not (has_colour and picture.getbbox())
+
+
+def _from_all_bits(data: bytes) -> Image.Image:
+    """Of 16-bit colour Pillow keeps the high bytes, which are zero in a mask of 0/1 or 0/255."""
+    import cv2
+
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise EOFError("its 16-bit values cannot be read")
+    parts = pixels[..., 2::-1], pixels[..., 3:]
+    return Image.fromarray(np.dstack([to_levels(part) for part in parts if part.size]))
 
 
 def _unknown(data: bytes) -> str:

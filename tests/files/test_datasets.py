@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from storage.datasets import OUTPUT_MARKER, list_pictures, match_files, scan
+from storage.datasets import OUTPUT_MARKER, list_masks, match_files, scan
 from storage.errors import BadInput
 from storage.folder import Folder, read_file
 from tests.files.samples import MASK_FILE, PHOTO, PHOTO_FILE, contents, fill, saved, zipped
@@ -189,7 +189,7 @@ def test_outputs_are_not_input(location):
     fill(location, ["a.jpg", "out/maps/a.png", "old/maps/a.png", "outside/b.jpg"])
     Folder(location).write(f"old/{OUTPUT_MARKER}", b"")
     assert names(scan(location, exclude=[f"{location}/out/"])) == ["a.jpg", "outside/b.jpg"]
-    assert list_pictures(f"{location}/old")["name"].to_pylist() == ["maps/a.png"]
+    assert list_masks(f"{location}/old")["name"].to_pylist() == ["maps/a.png"]
 
 
 def test_an_output_is_excluded_by_any_of_its_paths(tmp_path):
@@ -259,14 +259,14 @@ print({{"pandas", "obstore", "PIL", "cv2"}} & set(sys.modules))
 def test_match_files(tmp_path, wanted, files, expected):
     fill(tmp_path, masks=files)
     for given in (wanted, pa.chunked_array([wanted], pa.string())):
-        table = match_files(given, str(tmp_path))
+        table, _ = match_files(given, str(tmp_path))
         assert table["file"].to_pylist() == [file and f"{tmp_path}/{file}" for file in expected]
         assert table["bytes"].to_pylist() == [file and len(MASK_FILE) for file in expected]
         assert table["problem"].null_count == len(wanted)
 
 
 def test_two_methods_in_one_folder_are_a_problem(tmp_path):
-    [row] = match_files(["1.png"], fill(tmp_path, masks=["1_HS.png", "1_RC.png"])).to_pylist()
+    [row] = match_files(["1.png"], fill(tmp_path, masks=["1_HS.png", "1_RC.png"]))[0].to_pylist()
     assert row["file"] is None
     assert row["problem"] == "Two files fit, 1_HS.png and 1_RC.png: remove one"
 
@@ -277,16 +277,16 @@ def test_random_trees_match_as_they_were_made(tmp_path, seed):
     stems = {f"{random.choice(['', 'a/', 'a/b/'])}{random.integers(30)}" for _ in range(40)}
     suffix = ["", "_mask", "-v2", ".jpg"][seed % 4]
     maps = {stem: f"{stem}{suffix}.png" for stem in sorted(stems) if random.random() < 0.7}
-    table = match_files([f"{stem}.jpg" for stem in stems], fill(tmp_path, masks=maps.values()))
+    table, _ = match_files([f"{stem}.jpg" for stem in stems], fill(tmp_path, masks=maps.values()))
     assert table["file"].to_pylist() == [maps.get(s) and f"{tmp_path}/{maps[s]}" for s in stems]
 
 
-def test_list_pictures(tmp_path):
+def test_list_masks(tmp_path):
     files = ["b/1_gt.png", "a.npy"]
     fill(tmp_path / "gt", masks=files)
     Folder(tmp_path).write("gt.zip", zipped(contents(masks=[f"gt/{file}" for file in files])))
     for place in ("gt", "gt.zip"):
-        table = list_pictures(f"{tmp_path}/{place}")
+        table = list_masks(f"{tmp_path}/{place}")
         assert table["name"].to_pylist() == sorted(files)
         assert [read_file(url) for url in table["file"].to_pylist()] == [MASK_FILE] * 2
-        assert match_files(table["name"], f"{tmp_path}/{place}")["stamp"] == table["stamp"]
+        assert match_files(table["name"], f"{tmp_path}/{place}")[0]["stamp"] == table["stamp"]

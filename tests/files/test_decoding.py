@@ -144,7 +144,7 @@ def test_heic(orientation, monkeypatch):
     with pytest.raises(BadInput, match="truncated"):
         decode_image(data[:-40])
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(BadInput, match=r"pip install 'saliency-flows\[heic\]'"):
+    with pytest.raises(BadInput, match=r'pip install "\.\[heic\]"'):
         decode_image(data)
 
 
@@ -219,6 +219,13 @@ def test_the_pixel_limit_is_read_from_the_header():
 
 RED = np.dstack([MASK, MASK * 0, MASK * 0])
 MASKS = {
+    **{
+        f"16-bit RGB {kind} up to {peak}": save(np.dstack([OBJECT * np.uint16(peak)] * 3))
+        for kind, save in (("PNG", by_opencv), ("TIFF", by_tifffile))
+        for peak in (1, 255, 65535)
+    },
+    "16-bit RGBA up to 1": by_tifffile(np.dstack([*[OBJECT] * 3, deep(OPAQUE)])),
+    "16-bit alpha up to 255": by_tifffile(np.dstack([*[deep(OPAQUE)] * 3, MASK])),
     "0/255": saved(MASK),
     "0/1": saved(MASK // 255),
     "0/1 rgb": saved(np.dstack([MASK // 255] * 3)),
