@@ -20,13 +20,14 @@ BUCKET = "saliency"
 ACCESS_KEY, SECRET_KEY = "test-access-key", "test-secret-key"
 
 
+def lacking(reason):
+    """Skip the test, except in CI, where it fails."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
 def require(program):
-    """The path of a program. Without it the test is skipped, except in CI, where it fails."""
-    path = shutil.which(program)
-    if path is None:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"{program} is not on PATH")
-    return path
+    """The path of a program, without which the test is `lacking`."""
+    return shutil.which(program) or lacking(f"{program} is not on PATH")
 
 
 def free_ports(count):
@@ -50,7 +51,7 @@ def s3_environment(endpoint):
 
 
 @contextmanager
-def seaweedfs(directory):
+def seaweedfs(directory, host="127.0.0.1"):
     """Runs an S3 server that holds the empty, writable BUCKET, and gives its endpoint."""
     credentials = [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]
     identity = {"name": "tests", "credentials": credentials, "actions": ["Admin"]}
@@ -67,11 +68,12 @@ def seaweedfs(directory):
         "-master.telemetry=false",
         "-volume.max=64",
         "-s3",
+        f"-s3.ip.bind={host}",
         "-s3.port.iceberg=0",
         f"-s3.config={directory / 's3.json'}",
         *(f"{option}={port}" for option, port in zip(options, ports, strict=True)),
     ]
-    endpoint, log = f"http://127.0.0.1:{ports[0]}", directory / "weed.log"
+    endpoint, log = f"http://{host}:{ports[0]}", directory / "weed.log"
     with log.open("wb") as output:
         server = subprocess.Popen(command, cwd=directory, stdout=output, stderr=output)
     try:
