@@ -145,6 +145,8 @@ def _compute(
     stage: Stage, batch: Batch, inputs: Sequence[Output], receipt: Receipt, deadline: float | None
 ) -> Iterator[tuple[Variant, Any]]:
     """Leaves out variants whose inputs failed, and records those that fail here."""
+    if not batch.steps[stage.recipe].compute.any():  # a step that only reads is given no inputs
+        return
     outputs = {output.recipe: output.values for output in inputs}
     arguments = [_reader(upstream, batch, outputs) for upstream in stage.inputs]
     with watched(deadline) as renew:
