@@ -14,7 +14,7 @@ from flows.engine.watchdog import watched
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
 from storage.cache import DamagedPack, Keys, Pack, Store
-from storage.cache.packs import find_keys
+from storage.cache.lookup import find_keys
 from storage.errors import StorageFault
 
 ATTEMPTS = 3  # at an error that may pass

@@ -12,16 +12,26 @@ from flows.engine.tasks import Step
 from flows.engine.workers import Threads
 from flows.session import Session
 from flows.settings import Job
+from saliency_tasks.registry import METHODS
 from saliency_tasks.stage import Stage
-from storage.cache.packs import find_keys
+from storage.cache.lookup import find_keys
 from storage.cache.store import shelf_names
 
 MOST_FILES_READ = 20_000  # beyond that, new files are taken to have new content
 TYPICAL_SIZE = (300, 400)
-# For a stage of which the store has no example.
-BYTES_PER_ROW = {"evaluate": 1100, "boxes": 100}
-BYTES_PER_PIXEL = {"load": 2.3, "relight": 2.3}
-USUAL_BYTES_PER_PIXEL = 0.12
+# Stored sizes on photographs, for a stage of which the store has no example yet.
+BYTES_PER_ROW = {
+    "evaluate": 800,
+    "boxes": 70,
+    **{name: 500 for name in METHODS if "ocltp." in name},
+}
+BYTES_PER_PIXEL = {
+    **dict.fromkeys(["load", "relight"], 2.2),
+    **dict.fromkeys(["ac", "ft", "hc", "lc", "sdsp", "sddlc.iif"], 0.58),  # as grainy as the image
+    **dict.fromkeys(["ca", "gbvs", "sr", "sddlc"], 0.35),
+    **dict.fromkeys(["gmr", "ocltp", "rbd", "superpixels", "sddlc.colour"], 0.07),
+}
+USUAL_BYTES_PER_PIXEL = 0.13
 
 
 def describe_plan(job: Job) -> dict[str, Any]:
@@ -36,6 +46,7 @@ def describe_plan(job: Job) -> dict[str, Any]:
     stored_names = {name.rpartition("-")[0] for name in shelf_names(engine.store)}
     pixels = working_pixels(engine.samples)
     computed: Counter[str] = Counter()
+    owners = {stage: m.name for m in session.methods for stage in (m.map, m.scores, m.boxes)}
     stages = []
     for stage, step in plan.steps.items():
         if count := int(step.compute.sum()):
@@ -43,6 +54,7 @@ def describe_plan(job: Job) -> dict[str, Any]:
             stages.append(
                 {
                     "stage": stage.name,
+                    "method": owners.get(stage),
                     "recipe": stage.recipe,
                     "compute": count,
                     "reuse": plan.reused.get(stage, 0),

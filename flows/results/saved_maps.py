@@ -15,7 +15,7 @@ from flows.pipeline import Method
 from flows.results.variants import wanted_by
 from saliency_tasks.arrays import Map, resize
 from saliency_tasks.stage import Stage
-from storage.cache.packs import find_keys
+from storage.cache.lookup import Lookup
 from storage.decoding import encode_png
 from storage.folder import Folder
 from storage.overlap import overlapped
@@ -63,9 +63,9 @@ class SavedMaps:
             ledger = np.empty(0, "S16")
         self._wanted = wanted_by(self._engine, self._method)
         if len(ledger):
-            order = np.argsort(ledger)
+            written = Lookup(ledger)
             for rows, light, _, entries in self._entries():
-                self._wanted[rows, light] = find_keys(entries, ledger, order) < 0
+                self._wanted[rows, light] = written.find(entries) < 0
         return Target(self.stage, self._wanted, FileSink(self._folder))
 
     def record(self) -> None:
@@ -104,10 +104,10 @@ def _versions(folder: Folder) -> Callable[[Sequence[str]], list[int]]:
 
     pairs = ((hashed(entry.name), hashed(entry.version)) for entry in folder.list())
     listed, versions = np.fromiter(pairs, np.dtype((np.uint64, 2))).T
-    order, versions = np.argsort(listed), np.append(versions, np.uint64(0))
+    files, versions = Lookup(listed), np.append(versions, np.uint64(0))
 
     def look_up(names: Sequence[str]) -> list[int]:
         wanted = np.fromiter(map(hashed, names), np.uint64)
-        return versions[find_keys(wanted, listed, order)].tolist()
+        return versions[files.find(wanted)].tolist()
 
     return look_up

@@ -9,7 +9,8 @@ import numpy as np
 
 from storage.cache.compaction import plan_tidying, tidy
 from storage.cache.index import load_index, snapshot_names
-from storage.cache.packs import PACK_FILES, PACK_ID, find_keys
+from storage.cache.lookup import find_keys
+from storage.cache.packs import PACK_FILES, PACK_ID
 from storage.cache.records import RunRecord, join_keys, list_runs
 from storage.cache.store import SHELF_NAME, Store
 

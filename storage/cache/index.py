@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from storage.cache.packs import PACK_ID, DamagedPack, Keys, Pack, Shelf, find_keys, new_id
+from storage.cache.lookup import Lookup
+from storage.cache.packs import PACK_ID, DamagedPack, Keys, Pack, Shelf, new_id
 from storage.overlap import overlapped
 
 SNAPSHOT_AFTER = 16  # markers read one by one
@@ -27,12 +28,14 @@ class Index:
     keys: Keys
 
     @cached_property
-    def _order(self) -> NDArray[np.intp]:
-        return np.argsort(self.keys)
+    def _lookup(self) -> Lookup:
+        return Lookup(self.keys)
 
     def locate(self, keys: Keys) -> NDArray[np.int32]:
         """For each key, the place in `pack_ids` of a pack that holds it, or -1."""
-        found = find_keys(keys, self.keys, self._order)
+        return self._packs_of(self._lookup.find(keys))
+
+    def _packs_of(self, found: NDArray[np.intp]) -> NDArray[np.int32]:
         packs = np.searchsorted(np.cumsum(self.rows), found, side="right")
         return np.where(found < 0, -1, packs).astype(np.int32)
 
@@ -42,7 +45,8 @@ class Index:
 
     def read(self, keys: Keys) -> Iterator[tuple[NDArray[np.intp], Pack, NDArray[np.intp]]]:
         """Yield (places in `keys`, pack, their rows in it). Damaged packs are dropped."""
-        packs = self.locate(keys)
+        found = self._lookup.find(keys)
+        packs, firsts = self._packs_of(found), np.cumsum(self.rows) - self.rows
         order = np.argsort(packs, kind="stable")
         numbers, starts = np.unique(packs[order], return_index=True)
         groups = zip(numbers, np.split(order, starts[1:]), strict=False)
@@ -50,7 +54,7 @@ class Index:
         opened = overlapped(self.shelf.packs, lambda id: read_or_drop(self.shelf, id), places, 4)
         for group, pack in zip(places.values(), opened, strict=True):
             if pack is not None:
-                yield group, pack, find_keys(keys[group], pack.keys)
+                yield group, pack, found[group] - firsts[packs[group[0]]]
 
 
 def read_or_drop(shelf: Shelf, pack_id: str) -> Pack | None:

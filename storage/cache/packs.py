@@ -38,18 +38,6 @@ def new_id() -> str:
     return f"{time.time_ns():016x}{secrets.token_hex(6)}"
 
 
-def find_keys(
-    wanted: NDArray[Any], among: NDArray[Any], order: NDArray[np.intp] | None = None
-) -> NDArray[np.intp]:
-    """Where each wanted key stands in `among`, or -1. `order` is `among`'s argsort, if known."""
-    if not len(among):
-        return np.full(len(wanted), -1)
-    if order is None:
-        order = np.argsort(among)
-    rows = order[np.searchsorted(among, wanted, sorter=order).clip(max=len(among) - 1)]
-    return np.where(among[rows] == wanted, rows, -1)
-
-
 @dataclass(frozen=True)
 class Marker:
     """What a commit marker says of its pack."""
