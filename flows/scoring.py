@@ -1,6 +1,5 @@
 """Scoring folders of ready maps against a folder of masks, in this process."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -27,6 +26,7 @@ from flows.results.inventory import write_failures
 from flows.results.scores import write_scores
 from flows.results.summary import summarise
 from flows.scanning import add_ready_maps
+from flows.settings.job import telling_path
 from flows.stages import MASK, boxes_of, ready_maps, scores_of
 from saliency_tasks.lighting import Light
 from storage.cache import Store
@@ -72,10 +72,8 @@ def score_folders(
 
 def _named(folders: Sequence[str]) -> dict[str, str]:
     """Each by its last name or, for `a/ECSSD` and `b/ECSSD`, by the last in which they differ."""
-    urls = [Folder(folder).url for folder in folders]
-    # A run saves its maps in `maps/<method>/<gain>`.
-    parts = {url: re.sub(r"(/maps/[^/]+)/1$|\.zip$", r"\1", url).split("/") for url in urls}
+    parts = {url: telling_path(url).split("/") for url in (Folder(f).url for f in folders)}
     for depth in range(1, min(map(len, parts.values()))):
         if max(Counter(names[-depth] for names in parts.values()).values()) == 1:
             return {names[-depth]: url for url, names in parts.items()}
-    return {"-".join(filter(None, names)): url for url, names in parts.items()}
+    return {url.strip("/").replace("/", "-"): url for url in parts}

@@ -48,7 +48,7 @@ def plan(job: "Job", as_json: AsJson = False) -> int:
         print("Nothing to compute: the store has it all.")
         return DONE
     rows = [
-        (row["stage"], row["compute"], row["reuse"], in_units(row["bytes"]), row["why"])
+        (_title(row), row["compute"], row["reuse"], in_units(row["bytes"]), row["why"])
         for row in described["stages"]
     ]
     print_table(["stage", "compute", "reuse", "stores about", "why"], rows)
@@ -62,13 +62,17 @@ def fit(
     seed: Annotated[int, Option(help="For the training and the validation split.")] = 0,
     epochs: Annotated[int | None, Option(min=1, help="Passes over the training images.")] = None,
 ) -> int:
-    """Train the weights of `fused` on labelled images, and score them on a tenth held out."""
+    """Train the weights of `fused`. A tenth of the images is held out, and scored."""
     from flows.fitting import WEIGHTS_FILE
     from flows.fitting import fit as fit_weights
 
     status = _print_result(fit_weights(job, seed=seed, epochs=epochs))
     print(f"Use the weights with: -m {job.out}/{WEIGHTS_FILE}")
     return status
+
+
+def _title(row: Mapping[str, Any]) -> str:
+    return row["stage"] + ("" if row["method"] in (None, row["stage"]) else f" ({row['method']})")
 
 
 def _print_result(result: "Result") -> int:

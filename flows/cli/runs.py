@@ -88,7 +88,13 @@ def report(run: Run) -> int:
 def export(
     run: Run,
     what: Annotated[
-        list[Kind] | None, Option("--what", "-w", help="May be repeated. [default: maps]")
+        list[Kind] | None,
+        Option(
+            "--what",
+            "-w",
+            metavar="KIND",
+            help=f"{', '.join(Kind)}. May be repeated. [default: maps]",
+        ),
     ] = None,
     layout: Annotated[Layout, Option("--format", help="Files, or tar shards.")] = Layout.folders,
     out: Annotated[str | None, path_option("[default: RUN/exports]")] = None,
@@ -101,7 +107,7 @@ def export(
     ] = None,
     crop: Crop = None,
 ) -> int:
-    """Write a run's maps, masks, cut-outs, overlays, relit images or boxes."""
+    """Write a run's results as pictures, shards or boxes."""
     from flows.exporting import export_run
 
     kinds = [kind.value for kind in what or ([] if crop else [Kind.maps])]
@@ -130,7 +136,7 @@ def gc(
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Drop what no kept run needs from a store, and merge its small packs."""
+    """Drop what no kept run needs, and merge small packs."""
     from flows.inspection.status import find_store
     from storage.cache.garbage import collect_garbage
 

@@ -23,6 +23,7 @@ from flows.results.files import (
     SUMMARY_FILE,
 )
 from flows.results.inventory import read_failures, read_images
+from flows.results.scores import SUMMARY_COLUMNS
 from flows.settings import Job, MethodSpec, load_job
 from flows.stages import IMAGE
 from saliency_tasks.arrays import Array, resize
@@ -70,7 +71,7 @@ class Result:
         """One row for each data set, method and light."""
         import pandas
 
-        return pandas.DataFrame(self.details["scores"])
+        return pandas.DataFrame(self.details["scores"], columns=SUMMARY_COLUMNS)
 
     @cached_property
     def scores(self) -> "DataFrame":

@@ -13,12 +13,13 @@ from flows.pipeline import Method
 from flows.results.files import CURVES_FILE, ROWS_PER_GROUP, SCORES_FILE
 from flows.results.variants import VARIANT_FIELDS, variant_columns, variants_of
 from saliency_tasks.lighting import Light
-from saliency_tasks.metrics import METRICS, Totals
+from saliency_tasks.metrics import METRICS, SUMMARY_METRICS, Totals
 from storage.arrow import from_numpy, from_texts
 from storage.folder import Folder
 from storage.outputs import parquet_writer, write_parquet
 
 SCHEMA = pa.schema([*VARIANT_FIELDS, *((metric, pa.float64()) for metric in METRICS)])
+SUMMARY_COLUMNS = ["dataset", "method", "light", "light_kind", "n", "images", *SUMMARY_METRICS]
 
 
 @dataclass(frozen=True)

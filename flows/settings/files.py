@@ -116,7 +116,7 @@ def _origin(model: Callable[..., Any]) -> str:
 
 
 def _validate(settings: dict[str, Any], context: Mapping[str, Any], file: str = "") -> Job:
-    where = f"{file}: " if file else ""
+    where, settings = f"{file}: " if file else "", dict(settings)
     if "images" in settings or "masks" in settings:
         if "datasets" in settings:
             raise BadSettings(f"{where}give images and masks inside each of the data sets")

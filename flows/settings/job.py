@@ -108,6 +108,11 @@ class MethodSpec(Settings):
     params: dict[str, Any] = {}
 
 
+def telling_path(maps: str) -> str:
+    """A folder of ready maps, less any ending that does not name a method, as in `maps/ft/1`."""
+    return re.sub(r"(\.zip|(/maps/[^/]+)/1)?(/\{dataset\})?/?$", r"\2", maps)
+
+
 def _method(given: Any, info: ValidationInfo) -> Any:
     """From `"ocltp:superpixels=50"`, a callable, or `{method, name, **params}`."""
     if isinstance(given, MethodSpec):
@@ -128,7 +133,7 @@ def _method(given: Any, info: ValidationInfo) -> Any:
         if list(params) != ["folder"]:
             raise ValueError("ready maps take one setting, their folder: maps:PATH")
         folder = str(_location(params["folder"], info, "data"))
-        name = name or re.sub(r"(\.zip)?(/\{dataset\})?/?$", "", folder).rpartition("/")[2]
+        name = name or telling_path(folder).rpartition("/")[2]
         return {"name": name, "method": method, "params": {"folder": folder}}
     if isinstance(method, str):
         method, inline = parse_method(method)
@@ -203,7 +208,7 @@ class Job(Settings):
     tls: Tls | None = None
     slurm: Slurm | None = None
     dashboard: bool = False
-    deadline: PositiveFloat = 120
+    deadline: PositiveFloat = 120.0
     batch_megabytes: PositiveFloat | None = None
 
     @property

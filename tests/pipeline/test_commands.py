@@ -1,0 +1,217 @@
+"""The commands that start no server, and what `run` prints."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas
+import pytest
+
+from flows.cli import exit_status
+from saliency_tasks import detect, score
+from storage.decoding import decode_map, encode_jpeg, encode_png
+from storage.folder import Folder
+from tests.jobs import picture, run_directly, summary_of, write_dataset
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line beside the data set `data`. A job runs without Prefect."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("flows.api.run", run_directly)
+    write_dataset("data", 4)
+
+    def run(line, status=0):
+        found, printed = exit_status(line.split()), capsys.readouterr()
+        assert found == status, printed
+        return printed
+
+    return run
+
+
+def test_a_run_closes_with_its_scores_and_its_work(command):
+    lines = command("run data -m ft -m sr --light 0.5,1").out.splitlines()
+    first = summary_of("runs/data")["scores"][0]
+    assert lines[2].split()[:4] == ["ft", "0.5", "4/4", f"{first['max_f']:.4f}"]
+    assert lines[6].startswith("Computed 16 maps and 16 scores")
+    assert len(lines) == 8
+    assert "Computed nothing" in command("run runs/data/job.toml").out
+
+
+def test_many_lights_close_with_their_mean(command):
+    lines = command("run data -m ft -m sr --light 0.1:2:0.1 --limit 1").out.splitlines()
+    mean = np.mean([row["mae"] for row in summary_of("runs/data")["scores"][:20]])
+    assert [line.split()[1] for line in lines[2:6]] == ["1", "mean", "1", "mean"]
+    assert lines[3].endswith(f"{mean:.4f}")
+
+
+def test_failures_are_counted_and_grouped(command):
+    for name in ("a", "b"):
+        Folder("data").write(f"images/{name}.png", b"<html>")
+    Folder("data").write("images/0000.png", b"")
+    assert "3 of 6 images failed" in command("run data -m ft --out out", 3).err
+    causes = json.loads(command("failures out --json").out)
+    assert [(cause["count"], len(cause["examples"])) for cause in causes] == [(2, 2), (1, 1)]
+    assert "1 in load: The file is empty" in command("failures out").out
+    assert "The file is empty" in command("run data/images/0000.png -m ft", 1).err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run", "Missing argument"),
+        ("run nowhere", "does not exist"),
+        ("run empty", "No pictures"),
+        ("run none.toml", "no job file"),
+        ("run data --masks empty", "No pictures"),
+        ("run data -m ocltpp", "did you mean"),
+        ("run data -m ocltp:superpixel=3", "superpixels"),
+        ("run data -m ocltp:superpixels=-3", "superpixels"),
+        ("run data -m none.py:predict", "does not exist"),
+        ("run data -m maps:empty", "No pictures"),
+        ("run data -m maps:data/masks --light 2", "normal light"),
+        ("run data --light dark", "0.5,1,1.5"),
+        ("run data --light 2:1:0.1", "start:stop:step"),
+        ("run data --light -1", "from 0 to"),
+        ("run data --lighting gamma", "gamma=0.5,2"),
+        ("run data --crop wide", "16:9"),
+        ("run data --keep all", "'pixels'"),
+        ("run data --limit 0", "limit"),
+        ("run data --workers two", "--workers"),
+        ("run data --workers 2 --scheduler tcp://127.0.0.1:1", "give one"),
+        ("run data --out data/masks/0000.png", "is a file"),
+        ("run data --save-map", "--save-maps"),
+        ("fit data --limit 2", "at least 4"),
+        ("detect data --out maps", "is a folder"),
+        ("detect none.png --out maps", "no file"),
+        ("detect data/images/0000.png --out maps -m ft -m sr", "one method"),
+        ("detect data/images/0000.png --out maps -m none", "unknown method"),
+        ("detect data/images/0000.png data/masks/0000.png --out maps", "both become"),
+        ("detect data/images/0000.png --out data/images", "would replace"),
+        ("detect data/images/0000.png --out data/masks", "would replace"),
+        ("score empty --masks data", "No pictures"),
+        ("score data/masks --masks data --out data/masks/0000.png", "is a file"),
+        ("methods none", "unknown method"),
+        ("status", "which store"),
+        ("status data", "neither a store"),
+        ("failures data", "no finished run"),
+        ("report data", "no finished run"),
+        ("export data", "no finished run"),
+        ("export data -w everything", "cutouts"),
+    ],
+)
+def test_a_mistake_is_one_line_and_starts_nothing(command, monkeypatch, tmp_path, line, message):
+    monkeypatch.undo()  # the real `flows.run`
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("flows.children.spawn", lambda *_, **__: pytest.fail("a server started"))
+    (tmp_path / "empty").mkdir()
+    before = sorted(Folder(tmp_path).list())
+    (error,) = command(line, 2).err.splitlines()
+    assert error.startswith("error: ")
+    assert message in error
+    assert sorted(Folder(tmp_path).list()) == before
+
+
+def test_a_fault_of_ours_prints_its_traceback(command, monkeypatch):
+    monkeypatch.setattr("flows.api.run", lambda job: {}["fault"])
+    error = command("run data", 1).err
+    assert error.startswith("Traceback")
+    assert "KeyError: 'fault'" in error
+
+
+def test_light_commands_import_no_prefect(command):
+    command("run data -m ft --out out")
+    lines = [
+        *("--help", "methods", "plan data", "status out", "failures out"),
+        *("detect data/images/0000.png --out maps -m ft", "score data/masks --masks data"),
+    ]
+    script = f"""
+import sys
+from flows.cli import exit_status
+assert not any(exit_status(line.split()) for line in {lines})
+assert not {{"prefect", "distributed"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_a_plan_writes_nothing(command, tmp_path):
+    def plan():
+        before = sorted(Folder(tmp_path).list())
+        planned = json.loads(command("plan data -m ft --save-maps --json").out)
+        assert sorted(Folder(tmp_path).list()) == before
+        return planned["computed"]
+
+    for numbers in ([], [7]):
+        write_dataset("data", numbers)
+        planned = plan()
+        command("run data -m ft --save-maps")
+        assert planned == summary_of("runs/data")["computed"]
+    assert "Nothing to compute" in command("plan data -m ft --save-maps").out
+    assert "evaluate (sr)" in command("plan data -m ft -m sr").out
+
+
+def test_status_finds_the_store_from_anything(command):
+    command("run data -m ft --out out --store cache")
+    for place in ("out", "cache", "out/job.toml", "--store cache"):
+        status = json.loads(command(f"status {place} --json").out)
+        assert [(run["state"], run["images"]) for run in status["runs"]] == [("finished", 4)]
+        results = {row["stage"]: row["results"] for row in status["stages"]}
+        assert results == {"identify": 8, "ft": 4, "evaluate": 4}
+    assert "finished" in command("status out").out
+
+
+def test_parameters_are_listed_as_they_are_typed(command):
+    assert "rgb+hsl+luv+cmy" in command("methods ocltp").out
+    assert {"fused", "ocltp", "sddlc"} <= json.loads(command("methods --json").out).keys()
+
+
+def test_detect(command):
+    Folder("data").write("images/0001.jpg", encode_jpeg(picture(1)[0]))
+    Folder("data").write("images/bad.png", b"")
+    images = " ".join(f"data/images/{name}" for name in ("0000.png", "0001.png", "0001.jpg"))
+    command(f"detect {images} --out maps")
+    assert "bad.png" in command(f"detect {images} data/images/bad.png --out maps -m ft", 3).err
+    assert {e.name for e in Folder("maps").list()} == {"0000.png", "0001.png.png", "0001.jpg.png"}
+    saved = decode_map(Folder("maps").read("0000.png"))
+    np.testing.assert_array_equal(saved / np.float32(255), detect(picture(0)[0], "ft"))
+    command("detect data/images/bad.png --out maps", 1)
+
+
+def write_maps(pattern, numbers):
+    maps = [picture(number)[0][..., 0].copy() for number in numbers]
+    for number, saliency in zip(numbers, maps, strict=True):
+        Folder(".").write(pattern.format(f"{number:04d}"), encode_png(saliency))
+    return maps
+
+
+@pytest.mark.parametrize("masks", ["data", "data/masks"])
+def test_score_takes_several_folders_with_affixes(command, masks):
+    maps = write_maps("A/{}_A.png", range(4))
+    write_maps("B/pred-{}.png", range(4))
+    shutil.make_archive("C", "zip", "A")
+    command(f"score A B C.zip --masks {masks} --out out")
+    expected = [score(saliency, picture(n)[1])["mae"] for n, saliency in enumerate(maps)]
+    scores = pandas.read_parquet("out/scores.parquet")
+    assert list(scores.mae) == expected * 3
+    rows = [(row["dataset"], row["method"], row["n"]) for row in summary_of("out")["scores"]]
+    assert rows == [("data", name, 4) for name in "ABC"]
+
+
+def test_score_is_loud_about_what_does_not_pair(command):
+    write_maps("A/{}.png", [0, 1, 2, 8, 9])
+    printed = command("score A --masks data/masks --out out", 3)
+    assert "3/4" in printed.out
+    assert "0003.png: A has no map" in printed.err
+    assert "maps without a mask, such as '0008.png': 2" in printed.err
+    assert summary_of("out")["failed"] == 1
+
+
+def test_saved_maps_score_as_their_run_did(command):
+    command("run data -m ft --save-maps --no-stretch --out out")
+    command("score out/maps/ft/1 --masks data --no-stretch --out scored")
+    command("run data -m maps:out/maps/ft/1 --no-stretch --out ready")
+    first, scored, ready = (summary_of(out)["scores"] for out in ("out", "scored", "ready"))
+    assert first == scored == ready
+    command("score out/maps/ft/1 --masks data --out out", 2)
