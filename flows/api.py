@@ -6,6 +6,7 @@ from typing import Any
 
 from flows.console import ConsoleProgress
 from flows.orchestration.hosting import run_as_flow
+from flows.orchestration.server import prefect_server
 from flows.results.result import Result
 from flows.session import Session
 from flows.settings import Job, make_job
@@ -28,11 +29,13 @@ def run(
             are in `Result.failures`.
     """
     job = make_job(images, **settings)
-    session = Session(job, [ConsoleProgress()] if progress else [])
+    listeners = [ConsoleProgress()] if progress else []
 
     def body() -> Result:
         from flows.orchestration.flow import run_steps
 
         return run_steps(session)
 
-    return Result(job, run_as_flow("saliency", session, body).details)
+    with prefect_server() as server:
+        session = Session(job, listeners, while_scanning=server.starting_if_slow)
+        return Result(job, run_as_flow("saliency", session, server, body).details)

@@ -13,6 +13,7 @@ from flows.engine.planner import Target
 from flows.engine.sources import MASK_FILE
 from flows.errors import BadSettings, RunFailed
 from flows.orchestration.hosting import run_as_flow
+from flows.orchestration.server import prefect_server
 from flows.results.result import Result
 from flows.session import Session
 from flows.settings import DatasetSpec, Job, MethodSpec
@@ -64,7 +65,8 @@ def fit(job: Job, *, seed: int = 0, epochs: int | None = None) -> Result:
             scoring.warm_up()
             return run_steps(scoring)
 
-    return run_as_flow("saliency-fit", session, body)
+    with prefect_server() as server:
+        return run_as_flow("saliency-fit", session, server, body)
 
 
 def _split(session: Session, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,8 @@
 """One run of a job, step by step. The Prefect flow calls the steps in the order they stand in."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import TracebackType
 from typing import Self
 
@@ -39,7 +40,12 @@ class Session:
     """Making one checks the job and lists its files. It writes nothing and starts nothing."""
 
     def __init__(
-        self, job: Job, listeners: Sequence[Listener] = (), workers: Workers | None = None
+        self,
+        job: Job,
+        listeners: Sequence[Listener] = (),
+        workers: Workers | None = None,
+        *,
+        while_scanning: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self.job, self.out, self.store = job, Folder(job.out), Store(job.store)
         self.record = RunRecord(job.out, started=time.time())
@@ -47,7 +53,8 @@ class Session:
         self.store.exists()
         progress = Listeners(listeners)
         workers = workers or workers_for(job, self.record.id, progress.note)
-        samples, failures = scan_job(job, progress.note)
+        with while_scanning():
+            samples, failures = scan_job(job, progress.note)
         self.engine = Engine(
             self.store,
             samples,

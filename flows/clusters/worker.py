@@ -13,6 +13,7 @@ SETTINGS = {
     "distributed.scheduler.active-memory-manager.start": False,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.low-level-log-length": 0,  # it would hold on to finished batches
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.tick.limit": "1h",
 }

@@ -6,22 +6,25 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from flows.errors import RunFailed
-from flows.orchestration.server import prefect_server
+from flows.orchestration.server import PrefectServer
 from flows.session import Session
 
 Value = TypeVar("Value")
 
 
-def run_as_flow(name: str, session: Session, body: Callable[[], Value]) -> Value:
+def run_as_flow(
+    name: str, session: Session, server: PrefectServer, body: Callable[[], Value]
+) -> Value:
     """The cluster's start and Prefect's import overlap with the start of the server."""
-    with session, prefect_server() as server_url:
+    with session:
+        server.start()
         session.warm_up()
         from prefect import flow, get_client
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
-        url = server_url()
+        url = server.url()
         results: list[Value] = []  # not returned, since Prefect would walk through it
         as_flow = flow(name=name, flow_run_name=_run_name(session), persist_result=False)
         with temporary_settings({PREFECT_API_URL: url}), _no_console_log():

@@ -5,8 +5,8 @@ from flows.orchestration.server import prefect_server
 
 @pytest.fixture(scope="session")
 def prefect_url():
-    with prefect_server() as url:
-        yield url()
+    with prefect_server() as server:
+        yield server.url()
 
 
 @pytest.fixture
