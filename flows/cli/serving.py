@@ -1,13 +1,10 @@
 """The `serve` command."""
 
-import signal
-import sys
 from typing import Annotated
 
 from typer import Argument, Option
 
 from flows.cli.options import path_option
-from flows.cli.status import DONE
 
 
 def serve(
@@ -26,7 +23,6 @@ def serve(
     from flows.console import ConsoleProgress
     from flows.orchestration import serving
 
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(DONE))
     serving.serve(
         job_file, cron=cron, timezone=timezone, port=port, state=state, progress=ConsoleProgress()
     )

@@ -1,6 +1,7 @@
 """Keeping out workers that would fill the store with wrong results, or write to another store."""
 
 import asyncio
+import importlib
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -55,15 +56,43 @@ def check_cluster(client: distributed.Client, ticket: Ticket) -> None:
         raise RunFailed("; ".join(refusals[:NAMED]) + more)
     try:  # the scheduler unpickles every graph
         answer = _other_release(client.run_on_scheduler(release), ticket)
-    except ImportError as error:
+    except Exception as error:
         answer = _in_words(error, ticket)
     if answer:
         raise RunFailed(f"the scheduler at {client.scheduler.address} {answer}")
 
 
+def watch_newcomers(client: distributed.Client, ticket: Ticket) -> list[str]:
+    """A list that gains a refusal for each worker that joins without the package.
+
+    Such a worker cannot check the ticket. Its first task kills it, as a bad image would.
+    """
+    module, topic, refusals = __name__, "saliency-missing", []
+
+    class Announce(distributed.WorkerPlugin):  # local, so that it is pickled whole
+        idempotent = True  # all runs on the cluster share one
+
+        async def setup(self, worker: distributed.Worker) -> None:
+            try:
+                await asyncio.to_thread(importlib.import_module, module)
+            except ImportError:
+                name = f"{worker.name} at {worker.address}"
+                await worker.scheduler.log_event(topic=topic, msg=name)
+
+    client.subscribe_topic(
+        topic, lambda event: refusals.append(f"worker {event[1]} {_lacks_package(ticket)}")
+    )
+    client.register_plugin(Announce(), name=topic)
+    return refusals
+
+
+def _lacks_package(ticket: Ticket) -> str:
+    return f"lacks saliency-flows {ticket.release}: install it there"
+
+
 def _in_words(answer: str | Exception, ticket: Ticket) -> str:
-    if isinstance(answer, ImportError):
-        return f"lacks saliency-flows {ticket.release} ({answer}): install it there"
+    if "ModuleNotFoundError" in repr(answer):  # Dask sends it on as the text of another error
+        return _lacks_package(ticket)
     return f"could not be checked ({answer!r})" if isinstance(answer, Exception) else answer
 
 

@@ -4,13 +4,16 @@ import re
 import socket
 import ssl
 from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import distributed
 from distributed.comm.core import FatalCommClosedError
 
-from flows.clusters.admission import GuardedWorkers, Ticket, check_cluster
+from flows.clusters.admission import GuardedWorkers, Ticket, check_cluster, watch_newcomers
+from flows.engine.workers import Graph
 from flows.errors import BadSettings, RunFailed
 from flows.settings.job import Tls
 
@@ -19,12 +22,13 @@ CONNECT_SECONDS = 10
 
 
 class RunningCluster(GuardedWorkers):
-    """The run leaves the cluster as it found it."""
+    """The run neither stops nor reconfigures any part of it."""
 
     def __init__(
         self, address: str, tls: Tls | None, ticket: Ticket, note: Callable[[str], None]
     ) -> None:
         super().__init__(ticket, note)
+        self._refusals: list[str] = []
         scheme, self._host, self._port = _parse(address, "tls" if tls else "tcp")
         if tls and scheme == "tcp":
             raise BadSettings(f"{address} would not use the TLS files: start it with tls://")
@@ -33,6 +37,19 @@ class RunningCluster(GuardedWorkers):
         self._address = f"{scheme}://{host}:{self._port}"
         if scheme == "tcp" and not re.fullmatch(r"localhost|::1|127(\.\d+){3}", self._host):
             note(f"Warning: {self._address} has no TLS, so whoever reaches it can run code there.")
+
+    @property
+    def slots(self) -> int:
+        self._refuse_newcomers()
+        return super().slots
+
+    def submit(self, graph: Graph) -> Future[Any]:
+        self._refuse_newcomers()
+        return super().submit(graph)
+
+    def _refuse_newcomers(self) -> None:
+        if self._refusals:
+            raise RunFailed(self._refusals[0])
 
     def connect(self) -> distributed.Client:
         try:  # Dask would keep knocking until its time is up
@@ -57,6 +74,7 @@ class RunningCluster(GuardedWorkers):
             ) from None
         self.cleanup.callback(client.close)
         check_cluster(client, self.ticket)
+        self._refusals = watch_newcomers(client, self.ticket)
         if not client.nthreads():
             self.note(f"Waiting for workers: {self._address} has none yet.")
         return client

@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -44,6 +45,7 @@ def serve(
         raise BadSettings("--port and --state are for a server of our own: unset PREFECT_API_URL")
     Session(load_job(job_file), [progress])
     name = _deployment_name(job_file)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds, as Ctrl-C does
     with ExitStack() as stack:
         processes, environment = {}, dict(os.environ)
         if own_server:
