@@ -8,6 +8,7 @@ import numpy as np
 
 from flows.clusters.threads import use_one_thread_per_task
 from flows.console import ConsoleProgress
+from flows.engine.engine import Engine
 from flows.engine.planner import Target
 from flows.engine.sources import IMAGE_FILE, LIGHT, File
 from flows.engine.tasks import Delivery, Sink
@@ -134,8 +135,18 @@ def export_run(
         engine.produce(targets, "Exporting")
         if has_boxes:
             write_boxes(engine, [replace(m, boxes=boxes_of(m.map, ratios)) for m in chosen], folder)
+    for done in targets:
+        _drop_outdated(engine, done)
     write_failures(engine.samples, engine.failures, folder)
     return folder, len(engine.failures.first)
+
+
+def _drop_outdated(engine: Engine, target: Target) -> None:
+    """What an earlier export made of an image that now fails is of another picture."""
+    if isinstance(sink := target.sink, FileSink):
+        rows, lights = np.nonzero(target.wanted & ~engine.available(target.stage)[:, None])
+        pairs = zip(engine.output_names.of(rows), lights, strict=True)
+        sink.folder.delete(sink.name(stem, engine.lights[light]) for stem, light in pairs)
 
 
 def _choices(result: Result, light: str | None, crop: str | None) -> tuple[np.ndarray, list[str]]:
@@ -145,8 +156,8 @@ def _choices(result: Result, light: str | None, crop: str | None) -> tuple[np.nd
             return np.arange(len(result.job.lights)), ratios
         labelled = {other.label: other for other in result.job.lights}
         parts = [part.strip() for part in light.split(",")]
-        named = [labelled[part] for part in parts if part in labelled]
+        named: list[Light | float] = [labelled[part] for part in parts if part in labelled]
         gains = parse_levels([part for part in parts if part not in labelled])
-        return np.array([result.light_number(one) for one in (*named, *gains)]), ratios
+        return np.array([result.light_number(one) for one in [*named, *gains]]), ratios
     except ValueError as error:
         raise BadSettings(str(error)) from error

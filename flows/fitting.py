@@ -14,13 +14,15 @@ from flows.engine.sources import MASK_FILE
 from flows.errors import BadSettings, RunFailed
 from flows.orchestration.hosting import run_as_flow
 from flows.orchestration.server import prefect_server
+from flows.results.files import JOB_FILE
 from flows.results.result import Result
 from flows.session import Session
 from flows.settings import DatasetSpec, Job, MethodSpec
 from flows.stages import IMAGE, MASK
 from saliency_tasks.arrays import Array
 from saliency_tasks.methods.fused.training import COPIES, EPOCHS, example, train
-from storage.outputs import claim_files
+from storage.folder import Folder
+from storage.outputs import claim_files, exists
 
 WEIGHTS_FILE = "weights.npz"
 VALIDATION_FILE = "validation.csv"
@@ -34,6 +36,8 @@ def fit(job: Job, *, seed: int = 0, epochs: int | None = None) -> Result:
     """Write weights to the job's `out`. The result is their run on the held-out images."""
     if "://" in job.out:
         raise BadSettings("weights are read from a disk: give a local --out")
+    if exists(out := Folder(job.out), JOB_FILE) and not exists(out, WEIGHTS_FILE):
+        raise BadSettings(f"{job.out} holds another job or its results: use another --out")
     lighting = defaultdict(list)
     for light, _ in COPIES:
         lighting[light.kind].append(light.level)

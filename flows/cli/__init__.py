@@ -5,10 +5,11 @@ import os
 import sys
 import traceback
 from contextlib import suppress
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
+from flows import interrupts
 from flows.cli import jobs, pictures, runs, serving
 from flows.cli.printing import printable
 from flows.cli.status import FAILED, INTERRUPTED, WRONG_SETTINGS
@@ -41,6 +42,23 @@ for _command in (
     app.command()(_command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"saliency {version('saliency-flows')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> NoReturn:
     gc.set_threshold(200_000)  # imports would set off collections that find nothing
     status = exit_status(sys.argv[1:])
@@ -52,7 +70,8 @@ def main() -> NoReturn:
 
 def exit_status(arguments: list[str]) -> int:
     try:
-        return app(arguments, prog_name="saliency", standalone_mode=False) or 0
+        with interrupts.unmasked():
+            return app(arguments, prog_name="saliency", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
     except typer.TyperException as error:

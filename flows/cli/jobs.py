@@ -35,9 +35,10 @@ def run(job: "Job") -> int:
 @takes_job()
 def plan(job: "Job", as_json: AsJson = False) -> int:
     """Say what a run would compute, and why. Nothing is written."""
+    from flows.console import ConsoleProgress
     from flows.inspection.plan import describe_plan
 
-    described = describe_plan(job)
+    described = describe_plan(job, [ConsoleProgress()])
     if as_json:
         print_json(described)
         return DONE
@@ -92,10 +93,12 @@ def _print_result(result: "Result") -> int:
 def _work(details: Mapping[str, Any]) -> str:
     if not details["computed"]:
         return "Computed nothing, since the store had it all"
-    kinds = {"maps": {method["stage"] for method in details["methods"]}, "scores": {"evaluate"}}
+    map_stages = {method["stage"] for method in details["methods"]}
 
     def counted(counts: Mapping[str, int]) -> str:
-        totals = {kind: sum(counts.get(name, 0) for name in kinds[kind]) for kind in kinds}
-        return " and ".join(f"{n:,} {kind}" for kind, n in totals.items() if n or kind == "maps")
+        maps = sum(counts.get(name, 0) for name in map_stages)
+        scores = f" and {counts.get('evaluate', 0):,} scores" if details["scores"] else ""
+        return f"{maps:,} maps{scores}"
 
-    return f"Computed {counted(details['computed'])}; reused {counted(details['reused'])}"
+    reused = f", reused {counted(details['reused'])}" if details["reused"] else ""
+    return f"Computed {counted(details['computed'])}{reused}"

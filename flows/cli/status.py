@@ -1,7 +1,9 @@
 """Exit statuses."""
 
+from flows import interrupts
+
 DONE = 0
 FAILED = 1
 WRONG_SETTINGS = 2
 SOME_IMAGES_FAILED = 3
-INTERRUPTED = 130
+INTERRUPTED = interrupts.STATUS

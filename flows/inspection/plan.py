@@ -1,12 +1,14 @@
 """What a run would compute, why, and how much it would store."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from flows.engine.batches import working_pixels
 from flows.engine.engine import Engine
+from flows.engine.progress import Listener
 from flows.engine.sources import DIGEST_BYTES, key_part_names, keys_of, shelf_of
 from flows.engine.tasks import Step
 from flows.engine.workers import Threads
@@ -34,8 +36,8 @@ BYTES_PER_PIXEL = {
 USUAL_BYTES_PER_PIXEL = 0.13
 
 
-def describe_plan(job: Job) -> dict[str, Any]:
-    session = Session(job, workers=Threads())
+def describe_plan(job: Job, listeners: Sequence[Listener] = ()) -> dict[str, Any]:
+    session = Session(job, listeners, Threads())
     engine = session.engine
     engine.read_only = True
     if (new_files := engine.recall()) <= MOST_FILES_READ:

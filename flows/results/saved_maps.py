@@ -14,6 +14,7 @@ from flows.engine.tasks import Delivery
 from flows.pipeline import Method
 from flows.results.variants import wanted_by
 from saliency_tasks.arrays import Map, resize
+from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
 from storage.cache.lookup import Lookup
 from storage.decoding import encode_png
@@ -35,9 +36,12 @@ class FileSink:
     folder: Folder
     extension: str = ".png"
 
+    def name(self, stem: str, light: Light) -> str:
+        return f"{light.label}/{stem}{self.extension}"
+
     def __call__(self, results: Iterator[Delivery]) -> None:
         def write(result: Delivery) -> None:
-            self.folder.write(f"{result.light.label}/{result.name}{self.extension}", result.value)
+            self.folder.write(self.name(result.name, result.light), result.value)
 
         list(overlapped(self.folder, write, results, ahead=8))
 
@@ -51,6 +55,7 @@ class SavedMaps:
 
     def __init__(self, engine: Engine, method: Method, maps: Folder) -> None:
         self._engine, self._method, self._folder = engine, method, maps / method.name
+        self._sink = FileSink(self._folder)
         # The fingerprint is there so that equal methods each have a sink of their own.
         self.stage = Stage(
             "save", map_png, (method.map, IMAGE_FILE), stored=False, fingerprint=method.name
@@ -66,7 +71,7 @@ class SavedMaps:
             written = Lookup(ledger)
             for rows, light, _, entries in self._entries():
                 self._wanted[rows, light] = written.find(entries) < 0
-        return Target(self.stage, self._wanted, FileSink(self._folder))
+        return Target(self.stage, self._wanted, self._sink)
 
     def record(self) -> None:
         """After the target is produced. An image that now fails loses its outdated map."""
@@ -87,7 +92,7 @@ class SavedMaps:
             rows = np.arange(start, min(start + CHUNK, len(engine.samples)))
             stems = engine.output_names.of(rows)
             for light in self._method.lights.tolist():
-                names = [f"{engine.lights[light].label}/{stem}.png" for stem in stems]
+                names = [self._sink.name(stem, engine.lights[light]) for stem in stems]
                 keys = keys_of(self.stage, engine.key_parts, rows, np.full(len(rows), light))
                 entries = [
                     xxhash.xxh3_128_digest(f"{name}{version}{self.stage.recipe}".encode() + key)

@@ -4,6 +4,7 @@ import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -47,7 +48,7 @@ def load_upright(data: bytes, *, at_least: int | None = None) -> Image.Image:
     """The first frame of a file, decoded in its own mode and turned as its EXIF data says."""
     with _decoder_errors():
         stream = io.BytesIO(data)
-        picture = _open(data, stream)
+        picture: Any = _open(data, stream)
         _reduce(picture, at_least)
         orientation, header_end = _orientation(picture), stream.tell()
         end_mark = _END_MARKS.get(picture.format or "", b"")

@@ -9,11 +9,12 @@ import numpy as np
 import pandas
 import pytest
 
+from flows import open_run
 from flows.cli import exit_status
 from saliency_tasks import detect, score
 from storage.decoding import decode_map, encode_jpeg, encode_png
 from storage.folder import Folder
-from tests.jobs import picture, run_directly, summary_of, write_dataset
+from tests.jobs import picture, run_directly, saliency, summary_of, write_dataset
 
 
 @pytest.fixture
@@ -38,6 +39,28 @@ def test_a_run_closes_with_its_scores_and_its_work(command):
     assert lines[6].startswith("Computed 16 maps and 16 scores")
     assert len(lines) == 8
     assert "Computed nothing" in command("run runs/data/job.toml").out
+
+
+def test_a_real_run_on_an_object_store(s3, running_prefect):
+    Folder(write_dataset(f"{s3}/data", 3)).write("images/bad.png", b"")
+    places = "--out", f"{s3}/out", "--store", f"{s3}/cache"
+    done = saliency("run", f"{s3}/data", "-m", "ft", "--workers", 1, *places, status=3)
+    assert f"{s3}/data/images/bad.png: The file is empty" in done.stderr
+    expected = [score(detect(image, "ft"), mask)["mae"] for image, mask in map(picture, range(3))]
+    assert list(open_run(f"{s3}/out").scores.mae) == expected
+    assert run_directly(f"{s3}/out/job.toml").details["computed"] == {}
+
+
+def test_fit_leaves_a_run_alone(command):
+    command("run data -m ft")
+    assert "another --out" in command("fit data", 2).err
+
+
+def test_a_plan_of_many_new_files_reads_none(command, monkeypatch):
+    monkeypatch.setattr("flows.inspection.plan.MOST_FILES_READ", 2)
+    Folder("data").write("images/0000.png", b"")
+    planned = json.loads(command("plan data -m ft --json").out)
+    assert (planned["new_files"], planned["failed"], planned["computed"]["ft"]) == (8, 0, 4)
 
 
 def test_many_lights_close_with_their_mean(command):
@@ -124,11 +147,12 @@ def test_a_fault_of_ours_prints_its_traceback(command, monkeypatch):
 def test_light_commands_import_no_prefect(command):
     command("run data -m ft --out out")
     lines = [
-        *("--help", "methods", "plan data", "status out", "failures out"),
+        *("--help", "--version", "methods", "plan data", "status out", "failures out"),
         *("detect data/images/0000.png --out maps -m ft", "score data/masks --masks data"),
     ]
     script = f"""
 import sys
+from flows import open_run
 from flows.cli import exit_status
 assert not any(exit_status(line.split()) for line in {lines})
 assert not {{"prefect", "distributed"}} & sys.modules.keys()
@@ -181,8 +205,8 @@ def test_detect(command):
 
 def write_maps(pattern, numbers):
     maps = [picture(number)[0][..., 0].copy() for number in numbers]
-    for number, saliency in zip(numbers, maps, strict=True):
-        Folder(".").write(pattern.format(f"{number:04d}"), encode_png(saliency))
+    for number, values in zip(numbers, maps, strict=True):
+        Folder(".").write(pattern.format(f"{number:04d}"), encode_png(values))
     return maps
 
 
@@ -192,7 +216,7 @@ def test_score_takes_several_folders_with_affixes(command, masks):
     write_maps("B/pred-{}.png", range(4))
     shutil.make_archive("C", "zip", "A")
     command(f"score A B C.zip --masks {masks} --out out")
-    expected = [score(saliency, picture(n)[1])["mae"] for n, saliency in enumerate(maps)]
+    expected = [score(values, picture(n)[1])["mae"] for n, values in enumerate(maps)]
     scores = pandas.read_parquet("out/scores.parquet")
     assert list(scores.mae) == expected * 3
     rows = [(row["dataset"], row["method"], row["n"]) for row in summary_of("out")["scores"]]

@@ -97,6 +97,7 @@ def test_maps_and_a_new_crop_come_from_the_store(run, tmp_path):
 
 
 def test_an_image_changed_since_the_run_is_never_cut_with_its_old_map(run, tmp_path):
+    export(run.url, "-w cutouts")
     Folder(tmp_path / "data").write("images/0000.png", encode_png(picture(7)[0]))
     export(run.url, "-w cutouts", 3)
     (reason,) = pandas.read_parquet(tmp_path / "run/exports/failures.parquet").reason
