@@ -5,7 +5,7 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Map
 
-_ROUNDING_SLACK = 1e-3
+ROUNDING_SLACK = 1e-3
 
 
 def quantise(values: Array, what: str) -> Map:
@@ -19,7 +19,7 @@ def quantise(values: Array, what: str) -> Map:
     low, high = float(values.min()), float(values.max())
     if np.isnan(low):
         raise ValueError(f"{what} holds NaN")
-    if low < -_ROUNDING_SLACK or high > 1 + _ROUNDING_SLACK:
+    if low < -ROUNDING_SLACK or high > 1 + ROUNDING_SLACK:
         raise ValueError(
             f"{what} spans {low:g} to {high:g} as {values.dtype}: scale it to [0, 1], or give uint8"
         )

@@ -75,7 +75,7 @@ def _centroid(tight: Array, start: int, *, axis: int) -> int:
 
 def _false_alarm_cost(inside: Array) -> Array:
     outside = inside ^ 1
-    values = cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    values: Array = cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
     # Beyond this the cost is 2 to the last bit, and the exponential would crawl through denormals.
     np.minimum(values, 20 * _HALVING_DISTANCE, out=values)
     values *= np.float32(-np.log(2) / _HALVING_DISTANCE)

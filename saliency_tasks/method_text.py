@@ -1,0 +1,124 @@
+"""Methods as text: how users write them, and how tables and folders name them."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+Method: TypeAlias = str | Callable[..., Any]
+
+_SETTINGS_START = re.compile(r":(?=\s*[\w-]+\s*=)")
+_NEXT_SETTING = re.compile(r",(?=\s*[\w-]+\s*=)")
+_PYTHON_FILE = re.compile(r"(.+\.py)(?::([\w.]+))?", re.IGNORECASE)
+_PYTHON_MODULE = re.compile(r"[\w.]+:[^\W\d][\w.]*")
+_LONGEST_LABEL = 80
+
+
+def parse_method(text: Method | Path) -> tuple[Method, dict[str, Any]]:
+    """Split `method:name=value,name=value` into the method and its parameters, still as text.
+
+    The method is a listed name, `file.py:function`, `package.module:function`, `file.onnx`, or
+    `file.npz` for `fused` with those weights. A callable passes through.
+    """
+    if callable(text):
+        return text, {}
+    if not isinstance(text, str | Path):
+        raise ValueError(f"a method is a name, a model's file or a callable, not {text!r}")
+    method, *rest = _SETTINGS_START.split(str(text).strip(), maxsplit=1)
+    params: dict[str, Any] = {}
+    for setting in _NEXT_SETTING.split(rest[0]) if rest else ():
+        name, value = map(str.strip, setting.split("=", 1))
+        if (name := name.replace("-", "_")) in params:
+            raise ValueError(f"{text} sets {name} twice")
+        params[name] = value
+    if method.lower().endswith(".npz"):
+        return "fused", {"weights": method, **params}
+    return method, params
+
+
+def is_own_model(method: str) -> bool:
+    """Whether a parsed method names a file or a module, rather than a listed method."""
+    return _model_file(method) is not None or _PYTHON_MODULE.fullmatch(method) is not None
+
+
+def python_file(method: str) -> tuple[str, str] | None:
+    """The file and the function of `file.py:function`. The function is `predict` unless named."""
+    match = _PYTHON_FILE.fullmatch(method)
+    return (match[1], match[2] or "predict") if match else None
+
+
+def method_label(method: Method, params: Mapping[str, Any]) -> str:
+    """The default name of a method in tables. It is safe as the name of a folder."""
+    method, written = parse_method(method)
+    params = {**written, **params}
+    name = _short_name(method)
+    if method == "fused" and params.get("weights"):
+        name = Path(params.pop("weights")).stem
+    elif isinstance(method, str) and method.lower().endswith(".onnx"):
+        params = {}  # they describe the file rather than vary it
+    if "of" in params:
+        params["of"] = [method_label(member, {}) for member in _members(params["of"])]
+    if params.get("weights"):
+        params["weights"] = Path(params["weights"]).stem
+    parts = [name, *(f"{key}={as_text(params[key])}" for key in sorted(params))]
+    label = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", "-".join(parts)).strip(". ") or "model"
+    if len(label) > _LONGEST_LABEL:
+        return f"{label[: _LONGEST_LABEL - 9]}-{hashlib.sha256(label.encode()).hexdigest()[:8]}"
+    return label
+
+
+def with_paths_from(
+    folder: str | Path, method: Method, params: Mapping[str, Any]
+) -> tuple[Method, dict[str, Any]]:
+    """The parsed method and all its parameters, with relative paths taken from `folder`."""
+
+    def anchored(path: str | Path) -> str:
+        return os.path.normpath(Path(folder, Path(path).expanduser()).absolute())
+
+    def anchored_member(member: Method) -> Method:
+        name, own = with_paths_from(folder, member, {})
+        settings = ",".join(f"{key}={as_text(value)}" for key, value in own.items())
+        return f"{name}:{settings}" if settings else name
+
+    method, written = parse_method(method)
+    params = {**written, **params}
+    if isinstance(method, str) and (file := _model_file(method)):
+        method = anchored(file) + method.removeprefix(file)
+    if params.get("weights") and isinstance(params["weights"], str | Path):
+        params["weights"] = anchored(params["weights"])
+    if "of" in params:
+        params["of"] = [anchored_member(member) for member in _members(params["of"])]
+    return method, params
+
+
+def _model_file(method: str) -> str | None:
+    if method.lower().endswith(".onnx"):
+        return method
+    return found[0] if (found := python_file(method)) else None
+
+
+def _members(of: Any) -> list[Method]:
+    if isinstance(of, str):
+        return list(of.split("+"))
+    return list(of) if isinstance(of, list | tuple) else [of]
+
+
+def _short_name(method: Method) -> str:
+    if isinstance(method, partial):
+        return _short_name(method.func)
+    if not isinstance(method, str):
+        return getattr(method, "__name__", type(method).__name__).strip("<>")
+    if method.lower().endswith(".onnx"):
+        return Path(method).stem
+    return found[1] if (found := python_file(method)) else method.rpartition(":")[2]
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "+".join(map(as_text, value))
+    if isinstance(value, bool) or value is None:
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""Users' own models as stages that carry their code and weights to the workers."""

@@ -1,0 +1,94 @@
+"""How a user's callable is called: its parameters, and the errors of getting that far."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from inspect import Parameter, signature
+from pathlib import Path
+from traceback import extract_tb
+from typing import Any
+
+from saliency_tasks.models.files import absolute, is_users
+from saliency_tasks.models.model import Predictor
+from saliency_tasks.parameters import from_text, unknown_parameter
+
+
+@dataclass(frozen=True)
+class Call:
+    """A model's name and parameters. `weights` is the one parameter that is known to be a path."""
+
+    name: str
+    params: Mapping[str, Any]
+    weights: Path | None
+
+    @classmethod
+    def of(cls, name: str, params: Mapping[str, Any]) -> "Call":
+        params, weights = dict(params), None
+        if isinstance(params.get("weights"), str | Path):
+            weights = absolute(Path(params.pop("weights")).expanduser())
+            if not weights.exists():
+                raise ValueError(f"the weights of the model {name} do not exist: {weights}")
+        try:
+            json.dumps(params)
+        except TypeError as error:
+            raise ValueError(f"the model {name} takes only JSON values: {error}") from None
+        return cls(name, params, weights)
+
+    def as_text(self) -> str:
+        """The parameters as a command line holds them, where 3 and "3" are the same."""
+        written = {
+            key: value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+            for key, value in self.params.items()
+        }
+        return json.dumps([written, self.weights is not None], sort_keys=True)
+
+    def _arguments_for(self, target: Callable[..., Any]) -> dict[str, Any]:
+        """The parameters, with text read as a number or boolean unless `target` wants text."""
+        if not self.params:
+            return {}
+        declared = signature(target).parameters
+        if all(option.kind != option.VAR_KEYWORD for option in declared.values()):
+            known = list(declared)[not isinstance(target, type) :]
+            for key in self.params.keys() - known:
+                raise unknown_parameter(self.name, key, known)
+        return {
+            key: from_text(value)
+            if isinstance(value, str) and not _wants_text(declared.get(key))
+            else value
+            for key, value in self.params.items()
+        }
+
+    def bind(self, target: Any, place: Callable[[Path], Path] = Path) -> Predictor:
+        """A function of the image alone. A class takes the parameters, its instance the image."""
+        if not callable(target):
+            raise ValueError(
+                f"the model {self.name} is not callable: it is {type(target).__name__}"
+            )
+        arguments = self._arguments_for(target)
+        if self.weights:
+            arguments["weights"] = str(place(self.weights))
+        if not isinstance(target, type):
+            return partial(target, **arguments)
+        with self.loading():
+            return target(**arguments)
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Turn whatever the user's code raises into one line that says where."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            places = [
+                f" at {Path(frame.filename).name}, line {frame.lineno}"
+                for frame in extract_tb(error.__traceback__)
+                if frame.filename.endswith(".py") and is_users(frame.filename)
+            ]
+            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            where = places[-1] if places else ""
+            raise ValueError(f"the model {self.name} did not load{where}: {cause}") from error
+
+
+def _wants_text(option: Parameter | None) -> bool:
+    return option is not None and (option.annotation in (str, "str") or type(option.default) is str)

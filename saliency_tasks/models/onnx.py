@@ -1,0 +1,168 @@
+"""An ONNX network as a method. It takes one image, channels first or last, and gives one map."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any, Literal, TypeAlias
+
+import cv2
+import numpy as np
+from annotated_types import Ge, Gt, Le
+
+from saliency_tasks.arrays import Array, Image, resize
+from saliency_tasks.models.files import Snapshot, absolute, digest_of, mirrored
+from saliency_tasks.models.model import Model
+from saliency_tasks.quantise import ROUNDING_SLACK
+from saliency_tasks.stage import Stage
+
+Side: TypeAlias = Annotated[int, Ge(1), Le(8192)]
+Spread: TypeAlias = Annotated[float, Gt(0)]
+Normalisation: TypeAlias = Literal["imagenet", "unit", "symmetric", "none"]
+Activation: TypeAlias = Literal["none", "sigmoid", "softmax", "minmax"]
+
+# The mean and standard deviation, of values in [0, 1].
+_NORMALISATIONS = {
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "unit": ((0.0,) * 3, (1.0,) * 3),
+    "symmetric": ((0.5,) * 3, (0.5,) * 3),
+    "none": ((0.0,) * 3, (1 / 255,) * 3),
+}
+_INPUT_TYPES = {
+    "tensor(float)": np.float32,
+    "tensor(float16)": np.float16,
+    "tensor(double)": np.float64,
+}
+# How protobuf writes the key "location" of a tensor kept in another file, and its value's length.
+_EXTERNAL_DATA = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
+
+
+@dataclass(frozen=True)
+class _Settings:
+    size: tuple[int, int] | None
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bgr: bool
+    activation: Activation
+    output: int
+
+
+def build(
+    image: Stage,
+    file: str,
+    name: str,
+    /,
+    *,
+    size: Side | tuple[Side, Side] | None = None,
+    normalisation: Normalisation = "imagenet",
+    mean: tuple[float, float, float] | None = None,
+    std: tuple[Spread, Spread, Spread] | None = None,
+    channels: Literal["rgb", "bgr"] = "rgb",
+    activation: Activation = "none",
+    output: Annotated[int, Ge(0)] = 0,
+) -> Stage:
+    """The stage of an ONNX file, which is loaded at once so that a mistake shows before a run."""
+    path = absolute(Path(file).expanduser())
+    if not path.is_file():
+        raise ValueError(f"the model's file does not exist: {path}")
+    files = _files(path, digest_of(path))
+    if not files.is_current():
+        _files.cache_clear()
+        files = _files(path, digest_of(path))
+    usual_mean, usual_std = _NORMALISATIONS[normalisation]
+    shape = (size, size) if isinstance(size, int) else size
+    bgr = channels == "bgr"
+    settings = _Settings(shape, mean or usual_mean, std or usual_std, bgr, activation, output)
+    model = Model(name, f"{files.fingerprint} {settings}", partial(_Network, files, settings, name))
+    model.predictor()
+    return model.stage(image)
+
+
+@lru_cache(maxsize=4)
+def _files(path: Path, _digest: str | None) -> Snapshot:
+    """The graph, and the files beside it that hold its larger tensors."""
+    graph = path.read_bytes()
+    names = (graph[key.end() : key.end() + key[1][0]] for key in _EXTERNAL_DATA.finditer(graph))
+    beside = (absolute(path.parent / os.fsdecode(name)) for name in names)
+    return Snapshot.take([path, *(file for file in beside if file.is_relative_to(path.parent))])
+
+
+def _session(path: Path, name: str) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ImportError:
+        raise ValueError('ONNX needs an extra: in the checkout, pip install ".[onnx]"') from None
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4  # errors arrive as exceptions
+    try:
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise ValueError(
+            f"the model {name} did not load: {' '.join(str(error).split())}"
+        ) from error
+
+
+class _Network:
+    def __init__(self, files: Snapshot, settings: _Settings, name: str) -> None:
+        self.settings, self.name = settings, name
+        self.folder = TemporaryDirectory(prefix="saliency-model-")
+        files.unpack(root := Path(self.folder.name))
+        self.session = _session(mirrored(next(iter(files.contents)), root), name)
+
+        inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
+        if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _INPUT_TYPES:
+            found = ", ".join(f"{each.type} {each.shape}" for each in inputs)
+            raise ValueError(f"the model {name} must take one float image, not {found}")
+        if settings.output >= len(outputs):
+            raise ValueError(f"the model {name} has outputs 0 to {len(outputs) - 1} only")
+        self.input, self.output = inputs[0], outputs[settings.output]
+        self.channels_last = self.input.shape[3] == 3 != self.input.shape[1]
+        sides = tuple(self.input.shape[1:3] if self.channels_last else self.input.shape[2:])
+        fixed = sides if all(isinstance(side, int) for side in sides) else None
+        if fixed and settings.size not in (None, fixed):
+            raise ValueError(f"the model {name} takes size {fixed}, not {settings.size}")
+        self.size = fixed or settings.size
+
+    def __call__(self, image: Image) -> Array:
+        settings = self.settings
+        mean, std = np.array([settings.mean, settings.std], np.float32)
+        pixels = _resample(image.astype(np.float32), self.size or image.shape)
+        values = (pixels / 255 - mean) / std
+        values = values[..., ::-1] if settings.bgr else values
+        values = values if self.channels_last else values.transpose(2, 0, 1)
+        batch = np.ascontiguousarray(values[np.newaxis], _INPUT_TYPES[self.input.type])
+        (result,) = self.session.run([self.output.name], {self.input.name: batch})
+        return _resample(self._activated(result.astype(np.float32)), image.shape)
+
+    def _activated(self, result: Array) -> Array:
+        activation, what = self.settings.activation, f"the output of the model {self.name}"
+        classes = 2 if activation == "softmax" else 1
+        planes = result.reshape((1,) * (4 - result.ndim) + result.shape)
+        if planes.shape[1] != classes:
+            planes = np.moveaxis(planes, -1, 1)
+        if result.ndim not in (2, 3, 4) or planes.shape[:2] != (1, classes):
+            wanted = "two classes" if classes == 2 else "one map (or two, with activation=softmax)"
+            raise ValueError(f"{what} has shape {result.shape}, but must be {wanted}")
+        values = planes[0, 1] - planes[0, 0] if classes == 2 else planes[0, 0]
+        if np.isnan(values).any():
+            raise ValueError(f"{what} holds NaN")
+        if activation in ("sigmoid", "softmax"):
+            return (1 + np.tanh(values / 2)) / 2
+        low, high = values.min(), values.max()
+        if activation == "minmax":
+            return (values - low) / ((high - low) or 1)
+        if low < -ROUNDING_SLACK or high > 1 + ROUNDING_SLACK:
+            raise ValueError(f"{what} spans {low:g} to {high:g}: set activation=sigmoid or minmax")
+        return values
+
+
+def _resample(values: Array, shape: tuple[int, ...]) -> Array:
+    """Bilinear, or by area where that would skip pixels."""
+    if values.shape[0] > 2 * shape[0] or values.shape[1] > 2 * shape[1]:
+        return cv2.resize(values, (shape[1], shape[0]), interpolation=cv2.INTER_AREA)
+    return resize(values, shape)
