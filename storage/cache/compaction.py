@@ -22,9 +22,13 @@ class Tidying:
 
 
 def plan_tidying(index: Index, needed: NDArray[np.bool_] | None = None) -> Tidying:
-    """`needed` is aligned with the index's keys. Of equal keys the oldest stays."""
+    """`needed` is aligned with the index's keys.
+
+    Of equal keys the newest stays: it may be the copy for whose sake another tidier is about to
+    delete the older one.
+    """
     kept = np.zeros(len(index.keys), bool)
-    kept[np.unique(index.keys, return_index=True)[1]] = True
+    kept[::-1][np.unique(index.keys[::-1], return_index=True)[1]] = True
     if needed is not None:
         kept &= needed
     drop = []

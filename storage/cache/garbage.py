@@ -2,22 +2,26 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
-from storage.cache.compaction import plan_tidying, tidy
-from storage.cache.index import load_index, snapshot_names
+from storage.cache.compaction import Tidying, plan_tidying, tidy
+from storage.cache.index import Index, load_index, snapshot_names
 from storage.cache.lookup import find_keys
-from storage.cache.packs import PACK_FILES, PACK_ID
+from storage.cache.packs import PACK_FILES, PACK_ID, Keys
 from storage.cache.records import RunRecord, join_keys, list_runs
 from storage.cache.store import SHELF_NAME, Store
 
 UNCOMMITTED_GRACE = 3600  # seconds in which a pack without a marker may still be being written
 
-_PACK_FILE = re.compile(rf"({SHELF_NAME})/({PACK_ID})/(.+)")
-_HALF_WRITTEN = re.compile(r"((keys|shapes|values)/)?\.[^/]+\.partial")
+_PACK_FILE = re.compile(
+    rf"packs/({SHELF_NAME})/({PACK_ID})/(?:{'|'.join(map(re.escape, PACK_FILES))})"
+)
+_MARKER = re.compile(rf"commits/({SHELF_NAME})/({PACK_ID})\.json")
+_HALF_WRITTEN = re.compile(r".*/\.[0-9a-f]{16}\.partial")
 
 
 @dataclass
@@ -29,6 +33,24 @@ class Collected:
     rows_dropped: int = 0
     bytes_before: int = 0
     bytes_freed: int = 0  # of merged packs, in proportion to the rows left out
+
+    def add(self, index: Index, tidying: Tidying, pack_bytes: Counter[str]) -> None:
+        merged = {pack: rows for group in tidying.merge for pack, rows in group.items()}
+        rows = dict(zip(index.pack_ids, index.rows.tolist(), strict=True))
+        self.packs_dropped += len(tidying.drop)
+        self.packs_merged += len(merged)
+        self.rows_dropped += sum(rows.get(pack, 0) for pack in tidying.drop)
+        self.rows_dropped += sum(int((~chosen).sum()) for chosen in merged.values())
+        self.bytes_before += pack_bytes.total()
+        self.bytes_freed += sum(pack_bytes[pack] for pack in tidying.drop)
+        self.bytes_freed += sum(int(pack_bytes[p] * (~r).mean()) for p, r in merged.items())
+
+
+@dataclass
+class _Survey:
+    bytes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by shelf
+    recent: set[str] = field(default_factory=set)  # packs that may still be being written
+    half_written: list[str] = field(default_factory=list)  # files that killed writers left
 
 
 def runs_to_keep(runs: Sequence[RunRecord], *, keep: int, since: float) -> list[RunRecord]:
@@ -46,60 +68,61 @@ def collect_garbage(
 ) -> Collected:
     store.require()
     # Packs are listed before runs, so the run that wrote any listed pack is seen too.
-    sizes, files, newest = _survey(store)
+    survey = _survey(store, now)
     runs = list_runs(store)
     kept = runs_to_keep(runs, keep=keep, since=since)
-    key_parts = {run.id: run.key_parts(store) for run in kept if run.shelves}
+    key_parts = {run.id: run.key_parts(store) for run in kept}
     report = Collected(len(kept), len(runs) - len(kept))
-    for name, pack_bytes in sizes.items():
-        shelf = store.shelf(name)
-        index = load_index(shelf, may_write=False)
-        needed = np.repeat([pack not in pack_bytes for pack in index.pack_ids], index.rows)
-        needed = needed.astype(bool)
+    tidyings = {}
+    for name, pack_bytes in survey.bytes.items():
+        index = load_index(store.shelf(name), may_write=False)
+        unlisted = np.array([pack not in pack_bytes for pack in index.pack_ids], bool)
+        needed = np.repeat(unlisted, index.rows)
         for run in kept:
-            if name in run.shelves:
-                keys = join_keys([key_parts[run.id][part] for part in run.shelves[name]])
-                needed |= find_keys(index.keys, keys.ravel()) >= 0
-        tidying = plan_tidying(index, needed)
-        abandoned = [
-            pack
-            for pack in pack_bytes.keys() - index.pack_ids
-            if newest[pack] < now - UNCOMMITTED_GRACE
-        ]
-        merged = {pack: rows for group in tidying.merge for pack, rows in group.items()}
-        rows = dict(zip(index.pack_ids, index.rows.tolist(), strict=True))
-        report.packs_dropped += len(tidying.drop) + len(abandoned)
-        report.packs_merged += len(merged)
-        report.rows_dropped += sum(rows[pack] for pack in tidying.drop)
-        report.rows_dropped += sum(int((~chosen).sum()) for chosen in merged.values())
-        report.bytes_before += pack_bytes.total()
-        report.bytes_freed += sum(pack_bytes[pack] for pack in tidying.drop + abandoned)
-        report.bytes_freed += sum(int(pack_bytes[p] * (~r).mean()) for p, r in merged.items())
-        if not dry_run:
-            shelf.packs.delete([f"{pack}/{file}" for pack in abandoned for file in files[pack]])
-            shelf.drop(abandoned)
-            tidy(shelf, tidying)
-            if not load_index(shelf).pack_ids:
-                shelf.snapshots.delete(snapshot_names(shelf))
+            needed |= _needed_by(run, key_parts[run.id], index)
+        tidyings[name] = tidying = plan_tidying(index, needed)
+        tidying.drop.extend(pack_bytes.keys() - index.pack_ids - survey.recent)
+        report.add(index, tidying, pack_bytes)
     if not dry_run:
+        store.root.delete(survey.half_written)
+        _apply(store, tidyings)
         for run in runs:
-            if run not in kept:
+            if run.id not in key_parts:
                 run.forget(store)
     return report
 
 
-def _survey(store: Store) -> tuple[dict[str, Counter[str]], dict[str, list[str]], dict[str, float]]:
-    """Bytes by shelf and pack; each pack's half-written files; and its last change."""
-    sizes: dict[str, Counter[str]] = defaultdict(Counter)
-    half_written: dict[str, list[str]] = defaultdict(list)
-    newest: dict[str, float] = defaultdict(float)
-    for entry in (store.root / "packs").list():
-        if match := _PACK_FILE.fullmatch(entry.name):
-            shelf, pack, file = match.groups()
-            if _HALF_WRITTEN.fullmatch(file):
-                half_written[pack].append(file)
-            elif file not in PACK_FILES:
-                continue
-            sizes[shelf][pack] += entry.size
-            newest[pack] = max(newest[pack], entry.modified)
-    return sizes, half_written, newest
+def _needed_by(run: RunRecord, parts: Mapping[str, Keys] | None, index: Index) -> NDArray[np.bool_]:
+    """Aligned with the index's keys."""
+    if not run.shelves:  # it was still reading its files, so any newer pack may be its work
+        return np.repeat(np.array([pack > run.id for pack in index.pack_ids], bool), index.rows)
+    names = run.shelves.get(index.shelf.name)
+    if names is None or parts is None:
+        return np.full(len(index.keys), names is not None)
+    return find_keys(index.keys, join_keys([parts[name] for name in names]).ravel()) >= 0
+
+
+def _apply(store: Store, tidyings: Mapping[str, Tidying]) -> None:
+    for name, tidying in tidyings.items():  # first, since a full disk has no room for merging
+        store.shelf(name).drop(tidying.drop)
+    for name, tidying in tidyings.items():
+        shelf = store.shelf(name)
+        if tidying.drop or tidying.merge:
+            tidy(shelf, Tidying([], tidying.merge))
+            shelf.snapshots.delete(snapshot_names(shelf))
+            load_index(shelf)
+
+
+def _survey(store: Store, now: float) -> _Survey:
+    survey = _Survey()
+    for folder in ("packs", "commits", "index", "runs"):
+        for entry in store.root.list(folder):
+            is_recent = entry.modified >= now - UNCOMMITTED_GRACE
+            if match := _PACK_FILE.fullmatch(entry.name) or _MARKER.fullmatch(entry.name):
+                shelf, pack = match.groups()
+                survey.bytes[shelf][pack] += entry.size
+                if is_recent:
+                    survey.recent.add(pack)
+            elif not is_recent and _HALF_WRITTEN.fullmatch(entry.name):
+                survey.half_written.append(entry.name)
+    return survey

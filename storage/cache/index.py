@@ -1,8 +1,6 @@
 """Which pack holds which key. The markers are the truth, and a snapshot saves reading them."""
 
-import io
 import re
-import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +10,7 @@ from numpy.typing import NDArray
 
 from storage.cache.lookup import Lookup
 from storage.cache.packs import PACK_ID, DamagedPack, Keys, Pack, Shelf, new_id
+from storage.cache.sealing import BrokenSeal, seal_arrays, unseal_arrays
 from storage.overlap import overlapped
 
 SNAPSHOT_AFTER = 16  # markers read one by one
@@ -93,9 +92,9 @@ def load_index(shelf: Shelf, *, may_write: bool = True) -> Index:
         np.array([known[pack_id][1] for pack_id in pack_ids], np.int64),
         np.concatenate([known[pack_id][0] for pack_id in pack_ids] or [np.empty(0, "S1")]),
     )
-    if may_write and len(unknown) >= SNAPSHOT_AFTER:
-        with shelf.snapshots.writer(f"{new_id()}.npz") as file:
-            np.savez(file, packs=pack_ids, rows=index.rows, nbytes=index.nbytes, keys=index.keys)
+    if may_write and len(known.keys() & unknown) >= SNAPSHOT_AFTER:
+        columns = {"packs": np.array(pack_ids), "rows": index.rows, "nbytes": index.nbytes}
+        shelf.snapshots.write(f"{new_id()}.npz", seal_arrays({**columns, "keys": index.keys}))
         shelf.snapshots.delete(snapshots)
     return index
 
@@ -107,9 +106,9 @@ def snapshot_names(shelf: Shelf) -> list[str]:
 
 def _read_snapshot(shelf: Shelf, name: str) -> dict[str, tuple[Keys, int]]:
     try:
-        snapshot = np.load(io.BytesIO(shelf.snapshots.read(name)))
-        keys = np.split(snapshot["keys"], np.cumsum(snapshot["rows"]))
-        entries = zip(keys, snapshot["nbytes"].tolist(), strict=False)
-        return dict(zip(snapshot["packs"].tolist(), entries, strict=True))
-    except (FileNotFoundError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        snapshot = unseal_arrays(shelf.snapshots.read(name))
+    except (FileNotFoundError, BrokenSeal):
         return {}  # replaced by another run, or damaged: the markers say the same
+    keys = np.split(snapshot["keys"], np.cumsum(snapshot["rows"]))
+    entries = zip(keys, snapshot["nbytes"].tolist(), strict=False)
+    return dict(zip(snapshot["packs"].tolist(), entries, strict=True))

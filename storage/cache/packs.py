@@ -1,6 +1,5 @@
 """Packs: one batch of one recipe's results, with one writer and a commit marker written last."""
 
-import json
 import re
 import secrets
 import time
@@ -12,6 +11,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from storage.cache.sealing import BrokenSeal, seal_json, unseal_json
 from storage.cache.zarr_format import chunk_name, decode_chunk, group_files
 from storage.folder import Folder
 from storage.overlap import overlapped
@@ -95,29 +95,28 @@ class Shelf:
     def write(self, pack: Pack) -> str:
         """Commit a pack, and return its id."""
         pack_id = new_id()
-        key_bytes = pack.keys.view(np.uint8).reshape(len(pack.keys), -1)
+        key_bytes = np.frombuffer(pack.keys.tobytes(), np.uint8).reshape(len(pack.keys), -1)
         files = group_files({"keys": key_bytes, "shapes": pack.shapes, "values": pack.values})
         folder = self.packs / pack_id
         list(overlapped(folder, lambda name: folder.write(name, files[name]), files))
-        dtype = pack.values.dtype.name
         marker = {
             "rows": len(pack.keys),
-            "dtype": dtype,
+            "dtype": pack.values.dtype.name,
             "nbytes": pack.values.nbytes,
-            "checksum": _checksum(pack.keys, dtype, files[_SHAPES], files[_VALUES]),
+            "checksum": _checksum(files[_SHAPES], files[_VALUES]),
             "keys": pack.keys.tobytes().hex(),
         }
-        self.commits.write(f"{pack_id}.json", json.dumps(marker).encode())
+        self.commits.write(f"{pack_id}.json", seal_json(marker))
         return pack_id
 
     def marker(self, pack_id: str) -> Marker:
         try:
-            fields = json.loads(self.commits.read(f"{pack_id}.json"))
-            raw = bytes.fromhex(fields["keys"])
-            keys = np.frombuffer(raw, f"S{len(raw) // fields['rows']}")
-            return Marker(keys, fields["dtype"], fields["nbytes"], fields["checksum"])
-        except (FileNotFoundError, ValueError, KeyError, ZeroDivisionError) as error:
+            fields = unseal_json(self.commits.read(f"{pack_id}.json"))
+        except (FileNotFoundError, BrokenSeal) as error:
             raise DamagedPack(pack_id) from error
+        raw = bytes.fromhex(fields["keys"])
+        keys = np.frombuffer(raw, f"S{len(raw) // fields['rows']}")
+        return Marker(keys, fields["dtype"], fields["nbytes"], fields["checksum"])
 
     def read(self, pack_id: str) -> Pack:
         """A pack, verified against its marker."""
@@ -126,7 +125,7 @@ class Shelf:
             shapes, values = (self.packs.read(f"{pack_id}/{name}") for name in (_SHAPES, _VALUES))
         except FileNotFoundError as error:
             raise DamagedPack(pack_id) from error
-        if _checksum(marker.keys, marker.dtype, shapes, values) != marker.checksum:
+        if _checksum(shapes, values) != marker.checksum:
             raise DamagedPack(pack_id)
         return Pack(
             marker.keys,
@@ -141,8 +140,8 @@ class Shelf:
         self.packs.delete([f"{pack_id}/{name}" for pack_id in pack_ids for name in PACK_FILES])
 
 
-def _checksum(keys: Keys, dtype: str, *chunks: bytes) -> str:
-    digest = xxhash.xxh3_128(keys.tobytes() + dtype.encode())
+def _checksum(*chunks: bytes) -> str:
+    digest = xxhash.xxh3_128()
     for chunk in chunks:
         digest.update(chunk)
     return digest.hexdigest()

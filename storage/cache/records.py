@@ -1,7 +1,5 @@
 """Run records: which runs used a store, and which keys each one needs."""
 
-import io
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -11,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from storage.cache.packs import PACK_ID, Keys, new_id
+from storage.cache.sealing import BrokenSeal, seal_arrays, seal_json, unseal_arrays, unseal_json
 from storage.cache.store import Store
+from storage.errors import BadInput
 from storage.overlap import overlapped
 
 State = Literal["started", "finished", "failed", "interrupted"]
@@ -38,19 +38,21 @@ class RunRecord:
     details: dict[str, Any] = field(default_factory=dict)
 
     def save(self, store: Store) -> None:
-        store.root.write(f"runs/{self.id}.json", json.dumps(asdict(self)).encode())
+        store.root.write(f"runs/{self.id}.json", seal_json(asdict(self)))
 
     def save_key_parts(self, store: Store, parts: Mapping[str, NDArray[np.bytes_]]) -> None:
         """Arrays that `join_keys` combines into the keys of the run's shelves."""
-        with store.root.writer(f"runs/{self.id}.npz") as file:
-            np.savez(file, np.array(list(parts)), *parts.values())
+        store.root.write(f"runs/{self.id}.npz", seal_arrays(parts))
 
-    def key_parts(self, store: Store) -> dict[str, NDArray[np.bytes_]]:
-        names, *parts = np.load(io.BytesIO(store.root.read(f"runs/{self.id}.npz"))).values()
-        return dict(zip(names.tolist(), parts, strict=True))
+    def key_parts(self, store: Store) -> dict[str, NDArray[np.bytes_]] | None:
+        """`None` if they are lost, or not yet known."""
+        try:
+            return unseal_arrays(store.root.read(f"runs/{self.id}.npz"))
+        except (FileNotFoundError, BrokenSeal):
+            return None
 
     def forget(self, store: Store) -> None:
-        store.root.delete([f"runs/{self.id}.json", f"runs/{self.id}.npz"])
+        store.root.delete([f"runs/{self.id}.npz", f"runs/{self.id}.json"])
 
 
 def list_runs(store: Store) -> list[RunRecord]:
@@ -58,4 +60,15 @@ def list_runs(store: Store) -> list[RunRecord]:
     folder = store.root / "runs"
     names = sorted(entry.name for entry in folder.list())
     names = [name for name in names if re.fullmatch(rf"{PACK_ID}\.json", name)]
-    return [RunRecord(**json.loads(text)) for text in overlapped(folder, folder.read, names)]
+
+    def read(name: str) -> RunRecord | None:
+        try:
+            return RunRecord(**unseal_json(folder.read(name)))
+        except FileNotFoundError:  # forgotten meanwhile
+            return None
+        except BrokenSeal:
+            raise BadInput(
+                f"the run record {folder.url}/{name} is damaged: delete it, and run its job again"
+            ) from None
+
+    return [run for run in overlapped(folder, read, names) if run]

@@ -4,7 +4,7 @@ import json
 import re
 
 from storage.cache.packs import Shelf
-from storage.errors import BadInput
+from storage.errors import BadInput, StorageFault
 from storage.folder import Folder
 
 FORMAT = 1
@@ -17,14 +17,17 @@ class Store:
 
     def __init__(self, location: str) -> None:
         self.root = Folder(location)
+        self._created = False
 
     def exists(self) -> bool:
         """Whether there is a store here. One that this release cannot read is refused."""
         try:
-            found = json.loads(self.root.read(FORMAT_FILE))["format"]
+            found = int(json.loads(self.root.read(FORMAT_FILE))["format"])
         except FileNotFoundError:
             return False
-        except (ValueError, KeyError) as error:
+        except BadInput:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
             raise BadInput(
                 f"{self.root.url}/{FORMAT_FILE} is damaged: delete it, and it is written again"
             ) from error
@@ -38,6 +41,15 @@ class Store:
     def create(self) -> None:
         if not self.exists():
             self.root.write(FORMAT_FILE, json.dumps({"format": FORMAT}).encode())
+        self._created = True
+
+    def check_still_there(self) -> None:
+        """Writing would go on unnoticed in a deleted folder, or under an empty mount point."""
+        if self._created and not self.exists():
+            raise StorageFault(
+                f"the store at {self.root.url} is gone: check that it is mounted on every "
+                "worker, and that nothing deletes it"
+            )
 
     def require(self) -> None:
         if not self.exists():
