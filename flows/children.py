@@ -4,10 +4,12 @@ A child watches its standard input, which closes even when the parent is killed 
 """
 
 import os
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -39,8 +41,14 @@ def spawn(
 
 
 def stop(child: subprocess.Popen[str]) -> None:
-    child.kill()
-    child.communicate()
+    """End a child and all that it has started. Doing so again is harmless."""
+    if child.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):  # macOS's answer for a zombie
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+    for pipe in filter(None, (child.stdin, child.stdout)):
+        with suppress(BrokenPipeError):
+            pipe.close()
 
 
 def end_with_parent(last_words: Callable[[], object] = lambda: None) -> None:

@@ -15,6 +15,7 @@ import distributed
 from distributed.utils import sync
 
 from flows.clusters.threads import use_one_thread_per_task
+from flows.engine.failures import describe
 from flows.engine.tasks import Kit
 from flows.engine.workers import Graph, WorkerDied
 from flows.errors import RunFailed
@@ -106,6 +107,10 @@ def _shared_kit(name: str) -> Kit:
 @lru_cache(4)
 def _fetch_kit(name: str) -> Kit:
     worker = distributed.get_worker()
-    kit = cloudpickle.loads(sync(worker.loop, worker.scheduler.get_metadata, keys=[_KITS, name]))
+    pickled = sync(worker.loop, worker.scheduler.get_metadata, keys=[_KITS, name])
+    try:
+        kit = cloudpickle.loads(pickled)
+    except Exception as error:
+        raise RunFailed(f"a worker cannot load the job's methods: {describe(error)}") from None
     use_one_thread_per_task()
     return kit

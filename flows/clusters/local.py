@@ -1,19 +1,30 @@
-"""A cluster on loopback: the scheduler in this process, and a child process for each worker."""
+"""A cluster on loopback: the scheduler in this process, and the workers in a process group."""
 
 import logging
 import os
+import secrets
+import shutil
 import subprocess
 import threading
-import time
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any
+from weakref import WeakSet
 
 import dask
 import distributed
 from dask.system import CPU_COUNT
 
 from flows import children
+from flows.clusters import worker
 from flows.clusters.dask_workers import DaskWorkers
 from flows.clusters.threads import ONE_THREAD
-from flows.clusters.worker import SETTINGS
+from flows.engine.workers import Graph
+from flows.errors import RunFailed
+
+START_ATTEMPTS = 3  # for each worker, with none starting in between
 
 # Results of a few hundred kilobytes would each be mapped, faulted in and unmapped again.
 _KEEP_FREED_MEMORY = {
@@ -29,8 +40,9 @@ class LocalWorkers(DaskWorkers):
         super().__init__()
         self._count = count or CPU_COUNT
         self._dashboard = dashboard
-        self._processes: dict[int, subprocess.Popen[str]] = {}
-        self._closing = False
+        self._scratch = Path(gettempdir(), f"saliency-{secrets.token_hex(6)}")
+        self._futures: WeakSet[Future[Any]] = WeakSet()
+        self._ended: RunFailed | None = None
         self._lock = threading.Lock()
 
     @property
@@ -38,7 +50,12 @@ class LocalWorkers(DaskWorkers):
         return self._count
 
     def connect(self) -> distributed.Client:
-        self.cleanup.enter_context(dask.config.set(SETTINGS))
+        self.cleanup.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+        self._process = self._spawn()  # its imports overlap with the scheduler's start
+        self.cleanup.callback(lambda: children.stop(self._process))
+        self._scratch.mkdir(0o700, exist_ok=True)
+        settings = {**worker.SETTINGS, "temporary-directory": str(self._scratch)}
+        self.cleanup.enter_context(dask.config.set(settings))
         cluster = self.cleanup.enter_context(
             distributed.LocalCluster(
                 n_workers=0,
@@ -50,25 +67,50 @@ class LocalWorkers(DaskWorkers):
             )
         )
         client = self.cleanup.enter_context(distributed.Client(cluster, set_as_default=False))
-        self.cleanup.callback(self._stop_workers)
-        for number in range(self._count):
-            arguments = number, cluster.scheduler_address
-            threading.Thread(target=self._keep_running, args=arguments, daemon=True).start()
+        self.cleanup.callback(self._end, "the workers have been stopped")
+        threading.Thread(target=self._watch, args=[cluster.scheduler_address], daemon=True).start()
         return client
 
-    def _keep_running(self, number: int, address: str) -> None:
-        environment = {**_KEEP_FREED_MEMORY, **os.environ, **ONE_THREAD}
-        while True:
-            with self._lock:
-                if self._closing:
-                    return
-                process = children.spawn("flows.clusters.worker", address, environment=environment)
-                self._processes[number] = process
-            process.wait()
-            time.sleep(0.1)
-
-    def _stop_workers(self) -> None:
+    def submit(self, graph: Graph) -> Future[Any]:
         with self._lock:
-            self._closing = True
-        for process in self._processes.values():
-            children.stop(process)
+            if self._ended:
+                raise self._ended
+            future = super().submit(graph)
+            self._futures.add(future)
+        return future
+
+    def _spawn(self) -> subprocess.Popen[str]:
+        scratch = str(self._scratch)
+        environment = {**_KEEP_FREED_MEMORY, **os.environ, **ONE_THREAD, "TMPDIR": scratch}
+        return children.spawn(
+            worker.__name__, str(self._count), scratch, environment=environment, answers=True
+        )
+
+    def _watch(self, scheduler: str) -> None:
+        """Replace the workers' parent if it is killed too, and give up if no worker ever starts."""
+        deaths, cause = 0, ""
+        while deaths < START_ATTEMPTS * self._count:
+            with suppress(BrokenPipeError, ValueError):  # it is dead already, or stopped by now
+                print(scheduler, file=self._process.stdin, flush=True)
+                for line in map(str.strip, self._process.stdout or ()):
+                    if line == worker.READY:
+                        deaths, cause = 0, ""
+                    elif line:
+                        cause = line
+                    elif (deaths := deaths + 1) >= START_ATTEMPTS * self._count:
+                        break
+            deaths += self._count
+            with self._lock:
+                if self._ended:
+                    return
+                children.stop(self._process)
+                self._process = self._spawn()
+        self._end(f"no local worker can start: {cause or 'each is killed; is memory short?'}")
+
+    def _end(self, reason: str) -> None:
+        with self._lock:
+            self._ended = RunFailed(reason)
+            children.stop(self._process)
+        for future in list(self._futures):
+            with suppress(InvalidStateError):
+                future.set_exception(self._ended)

@@ -1,12 +1,27 @@
-"""A local worker's process: `python -m flows.clusters.worker SCHEDULER_ADDRESS`."""
+"""The local workers' parent process: `python -m flows.clusters.worker COUNT SCRATCH`.
+
+It imports the libraries once and forks the workers, so a dead one is replaced at once. It runs no
+task itself, so it can end them when the driver is gone, even if they are stuck holding the GIL.
+It reads the scheduler's address, and answers with a line for each worker that starts or ends.
+"""
 
 import asyncio
 import gc
 import logging
+import multiprocessing
+import os
+import shutil
+import signal
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
 
-from flows.children import end_with_parent
-
+READY = "ready"
 SETTINGS = {
     "distributed.scheduler.allowed-failures": 0,  # the engine splits a lost batch at once
     "distributed.scheduler.worker-ttl": None,  # the deadline deals with stuck workers
@@ -18,8 +33,10 @@ SETTINGS = {
     "distributed.admin.tick.limit": "1h",
 }
 
+Tell = Callable[[str], object]
 
-async def work(scheduler: str) -> None:
+
+async def work(scheduler: str, tell: Tell) -> None:
     import dask
     from distributed import Worker
 
@@ -32,10 +49,60 @@ async def work(scheduler: str) -> None:
     async with worker:
         gc.freeze()
         gc.enable()
+        tell(READY)
         await worker.finished()
 
 
-if __name__ == "__main__":
-    end_with_parent()
+def keep_running(count: int, scheduler: str, tell: Tell) -> None:
+    """Returns when standard input closes."""
+
+    def run() -> None:
+        with _telling_errors(tell):
+            asyncio.run(work(scheduler, tell))
+
+    workers: dict[int, BaseProcess] = {}
+    try:
+        while True:
+            while len(workers) < count:
+                worker = multiprocessing.get_context("fork").Process(target=run)
+                worker.start()
+                workers[worker.sentinel] = worker
+            # With a time limit, since a dead worker's own children keep its sentinel open.
+            if sys.stdin in wait([sys.stdin, *workers], timeout=1):  # type: ignore[list-item]
+                return
+            for sentinel, ended in list(workers.items()):
+                if ended.exitcode is not None:
+                    del workers[sentinel]
+                    tell("")
+    finally:
+        for running in workers.values():
+            running.kill()
+            running.join()
+
+
+@contextmanager
+def _telling_errors(tell: Tell) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = error.__cause__ or error
+        tell(" ".join(f"{type(cause).__name__}: {cause}".split()))
+
+
+def main(count: int, scratch: str) -> None:
+    tell = partial(print, file=os.fdopen(os.dup(1), "w"), flush=True)
+    os.dup2(2, 1)  # whatever a model prints
     gc.disable()  # imports make no garbage
-    asyncio.run(work(sys.argv[1]))
+    Path(scratch).mkdir(0o700, exist_ok=True)
+    try:
+        with _telling_errors(tell):
+            import_module("flows.clusters.dask_workers")
+            if scheduler := sys.stdin.readline().strip():
+                keep_running(count, scheduler, tell)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        os.killpg(os.getpid(), signal.SIGKILL)  # along with whatever the models have started
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

@@ -11,7 +11,7 @@ import numpy as np
 from flows.engine import identify
 from flows.engine.batches import batch_graph, bytes_in_flight, cut
 from flows.engine.dispatch import dispatch
-from flows.engine.failures import Failure, Failures, NearlyAllFailed
+from flows.engine.failures import Failure, Failures, NearlyAllFailed, is_hopeless
 from flows.engine.naming import OutputNames
 from flows.engine.planner import Plan, Target, available, make_plan
 from flows.engine.progress import Listeners
@@ -200,6 +200,9 @@ class Engine:
     ) -> Iterator[tuple[np.ndarray, Any]]:
         """`dispatch`, with progress, and an early end if nearly everything fails."""
         unsettled = sum(map(len, batches))
+        # Earlier failures say nothing about this work, and would outnumber its first batches.
+        failed_before = len(self.failures.first)
+        left_out = sum(not units[row] for row in self.failures.first)
         self.progress.begin(title, int(units.sum()), unit)
         try:
             results = dispatch(self.workers, batches, graph_of, self._say_awaited)
@@ -208,7 +211,9 @@ class Engine:
                 self.progress.advance(int(units[rows].sum()))
                 unsettled -= len(rows)
                 settled = len(self.samples) - unsettled
-                if count >= FAIR_SAMPLE and unsettled and self.failures.are_hopeless(settled):
+                failed = len(self.failures.first) - failed_before
+                hopeless = is_hopeless(failed=failed, out_of=settled - left_out)
+                if hopeless and count >= FAIR_SAMPLE and unsettled:
                     raise self.nearly_all_failed(settled)
         finally:
             self.progress.end()

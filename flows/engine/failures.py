@@ -56,9 +56,9 @@ class Failures:
         row = min(row for row, cause in causes.items() if cause == top)
         return row, self.first[row]
 
-    def are_hopeless(self, settled: int) -> bool:
-        """Whether nearly all have failed, of `settled` samples that were tried or found done."""
-        return len(self.first) >= max(HOPELESS_COUNT, HOPELESS_SHARE * settled)
+
+def is_hopeless(*, failed: int, out_of: int) -> bool:
+    return failed >= max(HOPELESS_COUNT, HOPELESS_SHARE * out_of)
 
 
 class NearlyAllFailed(RunFailed):

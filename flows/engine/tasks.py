@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -112,6 +113,7 @@ class Output:
 
 def open_batch(batch: Batch) -> Batch:
     """Place a batch on a worker, so that its tasks need not each carry it."""
+    batch.kit().store.check_still_there()  # which also waits out an outage, with no deadline
     return batch
 
 
@@ -133,17 +135,18 @@ def run_step(recipe: str, batch: Batch, *inputs: Output) -> Output:
             kit.store.shelf(shelf_of(stage)).write(Pack.of(keys, list(values.values())))
         values.update(_read(stage, batch, kit.store, receipt))
     elif not any(earlier.damaged for earlier in receipts.values()):  # else the batch comes again
-        step.sink(
-            Delivery(int(batch.rows[sample]), batch.names[sample], batch.lights[light], value)
-            for (sample, light), value in results
-        )
+        with closing(results):  # or a sink that raises would leave the watchdog armed
+            step.sink(
+                Delivery(int(batch.rows[sample]), batch.names[sample], batch.lights[light], value)
+                for (sample, light), value in results
+            )
     receipt.seconds = time.perf_counter() - start
     return Output(recipe, values, receipts)
 
 
 def _compute(
     stage: Stage, batch: Batch, inputs: Sequence[Output], receipt: Receipt, deadline: float | None
-) -> Iterator[tuple[Variant, Any]]:
+) -> Generator[tuple[Variant, Any], None, None]:
     """Leaves out variants whose inputs failed, and records those that fail here."""
     if not batch.steps[stage.recipe].compute.any():  # a step that only reads is given no inputs
         return
@@ -160,7 +163,7 @@ def _compute(
                 value = persistently(stage, *given)
             except StorageFault:
                 raise
-            except Exception as error:
+            except BaseException as error:  # a model may call sys.exit
                 receipt.failed.setdefault(int(batch.rows[sample]), describe(error))
             else:
                 receipt.computed += 1
@@ -199,6 +202,8 @@ def persistently(function: Callable[..., Any], *arguments: Any) -> Any:
     for attempt in range(1, ATTEMPTS):
         try:
             return function(*arguments)
-        except (ConnectionError, TimeoutError, MemoryError):
+        except (StorageFault, FileNotFoundError):  # retried already, and not passing
+            raise
+        except (OSError, MemoryError):
             time.sleep(0.2 * attempt)
     return function(*arguments)

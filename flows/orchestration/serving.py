@@ -17,7 +17,7 @@ from zoneinfo import available_timezones
 
 import xxhash
 
-from flows import children
+from flows import children, interrupts
 from flows.engine.progress import Listener
 from flows.errors import BadSettings, RunFailed
 from flows.orchestration import runner
@@ -45,6 +45,7 @@ def serve(
         raise BadSettings("--port and --state are for a server of our own: unset PREFECT_API_URL")
     Session(load_job(job_file), [progress])
     name = _deployment_name(job_file)
+    interrupts.take_any_time()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds, as Ctrl-C does
     with ExitStack() as stack:
         processes, environment = {}, dict(os.environ)
