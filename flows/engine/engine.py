@@ -149,7 +149,9 @@ class Engine:
         batches = cut(unknown, most=identify.FILES_PER_BATCH, slots=self._slots())
         with self.workers.share(Kit(self.store, {}, self.deadline)) as kit:
             graph = partial(identify.identify_graph, files, kit=kit, remember=not self.read_only)
-            for rows, result in self._run(batches, graph, "Reading", "files", unknown):
+            for rows, result in self._run(
+                batches, graph, "Reading", f"{origin.name} files", unknown
+            ):
                 if isinstance(result, WorkerDied):
                     self.failures.add(int(rows[0]), origin.recipe, self._fatal(files.stage))
                     continue
