@@ -1,0 +1,86 @@
+"""`report.html`."""
+
+import hashlib
+from base64 import b64encode
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from flows.inspection.failures import failures_by_cause
+from flows.report import bootstrap, sample, wording
+from flows.report.charts import figures_of, styles_of
+from flows.report.comparison import compare
+from flows.report.excerpt import fetch_all
+from flows.report.floor import floor_from
+from flows.report.gallery import Gallery
+from flows.report.svg import Frame
+from flows.results.result import Result
+from flows.settings import dump_job
+
+MOST_CAUSES = 10
+
+
+class StageWork(NamedTuple):
+    name: str
+    computed: int
+    reused: int
+    seconds: float
+
+
+def render_page(result: Result) -> str:
+    comparisons = compare(result)
+    gallery = Gallery(result, comparisons)
+    floor_requests = [request for each in comparisons for request in each.floor_requests]
+    fetched = fetch_all(result.engine, [*gallery.requests(), *floor_requests])
+    scored = {}
+    for each in comparisons:
+        floor = floor_from(fetched, each.floor_requests)
+        scored[each.dataset] = each, floor, figures_of(each, floor), styles_of(each)
+    causes = failures_by_cause(result.out) if result.details["failed"] else []
+    script = (files(__package__) / "templates" / "report.js").read_text("utf-8")
+    page = _environment().get_template("page.html")
+    return page.render(
+        details=result.details,
+        job=result.job,
+        settings=dump_job(result.job),
+        scored=scored,
+        gallery=gallery,
+        fetched=fetched,
+        work=_work(result.details),
+        causes=causes[:MOST_CAUSES],
+        other_failures=sum(cause["count"] for cause in causes[MOST_CAUSES:]),
+        script=script,
+        script_hash=hashlib.sha256(script.encode()).digest(),
+    )
+
+
+def _work(details: Mapping[str, Any]) -> list[StageWork]:
+    """The slowest stage first."""
+    computed, reused, seconds = details["computed"], details["reused"], details["stage_seconds"]
+    work = [
+        StageWork(name, computed.get(name, 0), reused.get(name, 0), seconds.get(name, 0))
+        for name in {**computed, **reused}
+    ]
+    return sorted(work, key=lambda stage: -stage.seconds)
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        Frame=Frame, words=wording, RESAMPLES=bootstrap.RESAMPLES, MOST_IMAGES=sample.MOST_IMAGES
+    )
+    environment.filters.update(
+        base64=lambda data: b64encode(data).decode(),
+        count="{:,}".format,
+        score="{:.3f}".format,
+        signed=lambda value: f"{value:+.3f}".replace("-", "\N{MINUS SIGN}"),
+    )
+    return environment

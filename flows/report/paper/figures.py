@@ -1,0 +1,73 @@
+"""Figures through matplotlib, as wide as the text of a two-column paper."""
+
+import io
+import math
+
+import matplotlib
+import matplotlib.figure
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from flows.report.plots import Chart, Figure, Style
+from flows.report.wording import shortened
+
+WIDTH = 7  # inches
+_LINE = 1.1  # points
+_SETTINGS: dict = {
+    "font.size": 7.5,
+    "text.usetex": False,
+    "text.parse_math": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "axes.axisbelow": True,
+    "grid.color": "#e8eaee",
+    "grid.linewidth": 0.5,
+    "lines.solid_capstyle": "butt",
+}
+
+
+def draw_figure(figure: Figure) -> dict[str, bytes]:
+    """Its files, by extension."""
+    names = [shortened(name, 32) for name in figure.legend]
+    columns = min(len(names), 100 // (8 + max(map(len, names)))) if names else 1
+    first = figure.charts[0].y
+    height = 0.55 + 0.17 * len(first.ticks) if first.has_names else 2
+    with matplotlib.rc_context(_SETTINGS):
+        size = WIDTH, height + 0.17 * math.ceil(len(names) / columns)
+        canvas = matplotlib.figure.Figure(size, layout="constrained")
+        panels = canvas.subplots(1, len(figure.charts), sharey=first.has_names)
+        for axes, chart in zip(panels, figure.charts, strict=True):
+            _draw_chart(axes, chart)
+        if names:
+            handles = [Line2D([], [], lw=_LINE, **_pen(style)) for style in figure.legend.values()]
+            legend = canvas.legend(
+                handles, [""] * len(names), loc="outside upper center", ncols=columns, frameon=False
+            )
+            # Given as labels, names that start with an underscore would be dropped.
+            for text, name in zip(legend.get_texts(), names, strict=True):
+                text.set_text(name)
+        pdf, png = io.BytesIO(), io.BytesIO()
+        canvas.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        canvas.savefig(png, format="png", dpi=300)
+    return {"pdf": pdf.getvalue(), "png": png.getvalue()}
+
+
+def _pen(style: Style) -> dict:
+    return {"color": style.colour, "linestyle": (0, style.dashes) if style.dashes else "-"}
+
+
+def _draw_chart(axes: Axes, chart: Chart) -> None:
+    for line in chart.lines:
+        pen, marker = _pen(line.style), "o" if line.dots else ""
+        axes.plot(line.x, line.y, lw=_LINE * line.width, marker=marker, markersize=2.5, **pen)
+        if line.band is not None:
+            low, high = np.asarray(line.band).T
+            axes.fill_between(line.x, low, high, color=line.style.colour, alpha=0.12, lw=0)
+    for drawn, axis in ((axes.xaxis, chart.x), (axes.yaxis, chart.y)):
+        drawn.set_ticks(list(axis.ticks), list(axis.ticks.values()))
+        drawn.set_label_text(axis.label)
+        drawn.grid(not axis.has_names)
+    axes.set(xlim=(chart.x.low, chart.x.high), ylim=(chart.y.low, chart.y.high))
