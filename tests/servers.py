@@ -66,6 +66,7 @@ def seaweedfs(directory, host="127.0.0.1"):
         "-ip=127.0.0.1",
         "-ip.bind=127.0.0.1",
         "-master.telemetry=false",
+        "-master.peers=none",  # or a lone master waits 15 s to elect itself
         "-volume.max=64",
         "-s3",
         f"-s3.ip.bind={host}",
@@ -128,7 +129,7 @@ class Proxy(ThreadingHTTPServer):
     """Stands at `url` in front of an http server, while it is used as a context manager.
 
     `requests` holds the (method, path) of each request that was passed on. While `up` is false,
-    every connection is dropped without an answer.
+    every connection is dropped without an answer, and counted in `dropped`.
     """
 
     request_queue_size = 128
@@ -139,6 +140,7 @@ class Proxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.up = True
+        self.dropped = 0
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -160,6 +162,7 @@ class _Forwarder(BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if not self.server.up:
+            self.server.dropped += 1
             self.close_connection = True
             return
         self.server.requests.append((self.command, self.path))

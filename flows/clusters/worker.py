@@ -97,6 +97,7 @@ def main(count: int, scratch: str) -> None:
     try:
         with _telling_errors(tell):
             import_module("flows.clusters.dask_workers")
+            import_module("flows.stages")
             if scheduler := sys.stdin.readline().strip():
                 keep_running(count, scheduler, tell)
     finally:
