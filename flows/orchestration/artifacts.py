@@ -7,8 +7,8 @@ from typing import cast
 from uuid import UUID
 
 from prefect.artifacts import (
-    create_markdown_artifact,
     create_progress_artifact,
+    create_table_artifact,
     update_progress_artifact,
 )
 from prefect.logging import get_run_logger
@@ -53,14 +53,11 @@ def publish_scores(result: Result) -> None:
         f"Computed: {computed or 'nothing'}. Results: {result.out.url}"
     )
     get_run_logger().log(logging.WARNING if details["failed"] else logging.INFO, "%s", outcome)
-    lines = [_as_text(outcome), ""]
-    if details["scores"]:
-        header, rows = score_table(details["scores"])
-        cells = [header, *rows]
-        lines += ["| " + " | ".join(map(_as_text, row)) + " |" for row in cells]
-        lines.insert(3, "|" + " --- |" * len(header))
-    create_markdown_artifact("\n".join(lines), key="saliency-scores", description="Scores")
+    header, rows = score_table(details["scores"])
+    table = [dict(zip(header, row, strict=True)) for row in rows]
+    create_table_artifact(table, key="saliency-scores", description=_as_text(outcome))
 
 
-def _as_text(cell: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~!])", r"\\\1", cell)
+def _as_text(text: str) -> str:
+    """Descriptions are Markdown."""
+    return re.sub(r"([\\`*_\[\]<>|&~!])", r"\\\1", text)

@@ -1,5 +1,6 @@
 """The Prefect flow: a few coarse tasks that drive Dask. A task per batch would cost 100 ms each."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -36,6 +37,7 @@ def run_steps(session: Session) -> Result:
 def run_job_file(job_file: str) -> dict[str, Any]:
     """Run a job file, given by its path or URL. This is the entry point of deployments."""
     with Session(load_job(job_file), [FlowProgress()]) as session:
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would drown the run's log
         session.warm_up()
         details = run_steps(session).details
     return {key: details[key] for key in ("images", "failed", "computed", "reused")}
