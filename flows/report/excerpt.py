@@ -1,12 +1,13 @@
 """Computing for a few of a job's images, at a cost that does not depend on the rest."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from flows.engine.engine import Engine, Tally
@@ -14,6 +15,7 @@ from flows.engine.failures import Failures, NearlyAllFailed
 from flows.engine.planner import Target
 from flows.engine.progress import Listeners
 from flows.engine.samples import Samples
+from flows.engine.sources import keys_of, shelf_of
 from saliency_tasks.arrays import Array
 from saliency_tasks.stage import Stage
 from storage.arrow import from_texts
@@ -36,30 +38,48 @@ def fetch_all(engine: Engine, requests: Iterable[Request]) -> Fetched:
 
     What fails here, or is computed here, does not count for the run.
     """
-    requests = list(dict.fromkeys(requests))
-    rows = sorted({request.row for request in requests})
-    if not rows:
-        return Fetched({}, {})
-    places = {row: place for place, row in enumerate(rows)}
+    wanted = list(dict.fromkeys(requests))
+    rows = sorted({request.row for request in wanted})
     few = _only(engine.samples, rows)
     small = replace(engine, samples=few, failures=Failures(), tally=Tally(), progress=Listeners())
+    engine.touched.update(request.stage for request in wanted)
+    values = _read(small, rows, wanted)
+    if missing := [request for request in wanted if request not in values]:
+        _produce(small, rows, missing)
+        values |= _read(small, rows, missing)
+    return Fetched(values, {rows[place]: f.reason for place, f in small.failures.first.items()})
+
+
+def _by_stage(rows: list[int], requests: list[Request]) -> Iterator[tuple[Stage, Array, Array]]:
+    """Each stage, with the places in `rows` and the lights that are asked of it."""
     variants = defaultdict(list)
     for stage, row, light in requests:
-        variants[stage].append((places[row], light))
-    targets = [Target(stage, ~small.everywhere()) for stage in variants]
-    for target in targets:
-        target.wanted[tuple(zip(*variants[target.stage], strict=True))] = True
+        variants[stage].append((rows.index(row), light))
+    for stage, pairs in variants.items():
+        places, lights = np.array(pairs).T
+        yield stage, places, lights
+
+
+def _read(engine: Engine, rows: list[int], requests: list[Request]) -> dict[Request, Array]:
+    """Unlike `Engine.fetch`, this still gives a map's preview when its image is gone."""
+    values = {}
+    for stage, places, lights in _by_stage(rows, requests):
+        keys = keys_of(stage, engine.key_parts, places, lights)
+        for found, pack, pack_rows in engine.index(shelf_of(stage)).read(keys):
+            for number, pack_row in zip(found, pack_rows, strict=True):
+                request = Request(stage, rows[places[number]], int(lights[number]))
+                values[request] = pack[pack_row].copy()
+    return values
+
+
+def _produce(engine: Engine, rows: list[int], requests: list[Request]) -> None:
+    targets = []
+    for stage, places, lights in _by_stage(rows, requests):
+        targets.append(Target(stage, ~engine.everywhere()))
+        targets[-1].wanted[places, lights] = True
     while True:  # Even if most files are gone, go on with the others.
         with suppress(NearlyAllFailed):
-            small.produce(targets)
-            break
-    values = {
-        Request(stage, rows[place], light): value
-        for stage, wanted in variants.items()
-        for (place, light), value in small.fetch(stage, wanted).items()
-    }
-    engine.touched.update(small.touched)
-    return Fetched(values, {rows[place]: f.reason for place, f in small.failures.first.items()})
+            return engine.produce(targets)
 
 
 def _only(samples: Samples, rows: list[int]) -> Samples:

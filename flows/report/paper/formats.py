@@ -47,7 +47,7 @@ def to_latex(table: Table) -> str:
         return "    " + " & ".join(cells) + r" \\"
 
     # A heading of two words takes two lines, so that the table fits the page.
-    stacked = (r" \\ ".join(map(latex_text, text.split())) for text in table.header)
+    stacked = (r"\vphantom{lg} \\ ".join(map(latex_text, text.split())) for text in table.header)
     header = [rf"\shortstack[r]{{{text}}}" if " " in text else text for text in stacked]
     rows = [
         [rf"\textbf{{{latex_text(text)}}}" if bold else latex_text(text) for text, bold in row]

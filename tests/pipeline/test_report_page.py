@@ -1,0 +1,190 @@
+"""report.html, in a real browser.
+
+Set SALIENCY_TEST_REPORT to the report of any other run to put it through the same checks.
+"""
+
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from flows.engine.workers import Threads
+from flows.report import write_report
+from flows.results.result import open_run
+from tests.jobs import run_directly, write_dataset
+from tests.servers import require
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+HOSTILE = ["<script>alert(1)", "=1+1", "_a_b 5% & $x$", "\"'><img src=x onerror=alert(1)>"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=require("chromium"), args=QUIET)
+
+
+@contextmanager
+def opened(browser, report, width=1280):
+    """The page, which must log nothing, request nothing, and fit its window."""
+    url, trouble = report.resolve().as_uri(), []
+    with browser.new_page(viewport={"width": width, "height": 900}) as page:
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda happened: trouble.append(happened))
+        page.on("request", lambda request: request.url == url or trouble.append(request.url))
+        page.goto(url)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
+        yield page
+    assert not trouble
+
+
+def report_of(data, out, **settings):
+    run_directly(data, out=out, report=True, **settings)
+    return out / "report.html"
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    if other := os.environ.get("SALIENCY_TEST_REPORT"):
+        return Path(other)
+    root = tmp_path_factory.mktemp("page")
+    data = write_dataset(root / "data", 12)
+    return report_of(data, root / "out", methods=["ft", "ocltp", "centre"], light=[0.2, 1, 2])
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_the_report_is_whole_and_offline(browser, report, width):
+    assert report.stat().st_size < 10e6
+    with opened(browser, report, width) as page:
+        assert page.locator("h2").all_inner_texts() == [
+            "Scores",
+            "Score against gain",
+            "Precision, recall, F and E",
+            "Spread from image to image",
+            "Paired differences",
+            "Gallery",
+            "One image through every stage",
+            "Time and reuse",
+            "Failures",
+            "Protocol and settings",
+        ]
+        stages = page.locator(".walk figcaption").all_inner_texts()
+        assert {"load", "relight", "superpixels", "ocltp.luv", "ocltp"} <= set(stages)
+        assert page.locator(".gap").count() == 0
+
+
+def test_the_table_filters_and_sorts(browser, report):
+    summary = open_run(report.parent).summary
+    with opened(browser, report) as page:
+
+        def shown(cell):
+            return page.locator(f".scores tbody tr:visible > {cell}")
+
+        page.locator(".scores button", has_text="S-measure").click()
+        ranked = summary.query("light == 1").sort_values("s_measure", ascending=False)
+        assert shown("th").all_inner_texts() == list(ranked.method)
+
+        page.locator("select").first.select_option("")
+        for expected in (sorted(summary.mae), sorted(summary.mae, reverse=True)):
+            page.locator(".scores button", has_text="MAE").click()
+            cells = shown(":last-child").all_inner_texts()
+            assert [cell.split()[0] for cell in cells] == [f"{mae:.3f}" for mae in expected]
+
+
+def test_hostile_names_stay_text(browser, tmp_path):
+    data = write_dataset(tmp_path / "data", len(HOSTILE))
+    for number, name in enumerate(HOSTILE):
+        for folder in ("images", "masks"):
+            (data / folder / f"{number:04d}.png").rename(data / folder / f"{name}.png")
+    (data / "images" / "<script>broken.png").write_bytes(b"no picture")
+    methods = [{"method": "ft", "name": name} for name in HOSTILE]
+    datasets = [{"images": data, "name": name} for name in HOSTILE[:2]]
+    report = report_of(datasets, tmp_path / "out", methods=methods)
+    with opened(browser, report, 360) as page:
+        assert page.locator("script").count() == 1
+        assert page.locator("h1").inner_text() == ", ".join(HOSTILE[:2])
+        assert page.locator("#set-1 .scores tbody th").all_inner_texts() == HOSTILE
+        pictured = set(page.locator(".strip > p > b").all_inner_texts())
+        assert pictured == {f"{name}.png" for name in HOSTILE}
+        assert "<script>broken.png" in page.locator("#failures").inner_text()
+
+
+def test_without_masks_it_is_a_gallery(browser, tmp_path):
+    data = write_dataset(tmp_path / "data", 3, masks=False)
+    with opened(browser, report_of(data, tmp_path / "out", methods=["ft"], light=[0.5, 1])) as page:
+        assert page.locator("h2").first.inner_text() == "Gallery"
+        assert page.locator("#gallery-1 img").count() == (3 + 1) * 2
+        assert "ft" in page.locator(".work th").all_inner_texts()
+
+
+def test_one_image_one_method_one_light(browser, tmp_path):
+    data = write_dataset(tmp_path / "data", 1)
+    with opened(browser, report_of(data, tmp_path / "out", methods=["ft"], light=[0.5])) as page:
+        assert page.locator(".scores small").count() == 0
+        assert page.locator("#gallery-1 img").count() == 3
+        assert "The floor" in page.locator("#scores-1").inner_text()
+
+
+def test_ready_maps_appear_in_normal_light_only(browser, tmp_path):
+    data = write_dataset(tmp_path / "data", 6)
+    theirs = shutil.copytree(data / "masks", tmp_path / "theirs")
+    settings = {"methods": ["ft", f"maps:{theirs}"], "light": [0.1, 1], "lighting": {"gamma": [3]}}
+    with opened(browser, report_of(data, tmp_path / "out", **settings)) as page:
+        for kind in ("gain", "gamma"):
+            chart = page.locator(".figure", has_text=f"Score against {kind}").locator(".charts svg")
+            assert chart.first.locator("[data-line=ft] circle").count() == 2
+            assert chart.first.locator("[data-line=theirs] circle").count() == 1
+            assert chart.first.locator("[data-line='centre (floor)']").count() == 1
+        assert set(page.locator(".gap").all_inner_texts()) == {"no map"}
+
+
+def test_a_second_report_needs_no_image_and_no_worker(tmp_path, monkeypatch):
+    data = write_dataset(tmp_path / "data", 8)
+    report = report_of(data, tmp_path / "out", methods=["ocltp"], light=[0.5, 1])
+    first = report.read_bytes()
+    report.unlink()
+    shutil.rmtree(data)
+    monkeypatch.delattr(Threads, "submit")
+    write_report(open_run(report.parent))
+    assert report.read_bytes() == first
+
+
+def test_images_that_are_gone_leave_gaps(browser, tmp_path):
+    data = write_dataset(tmp_path / "data", 80)
+    run_directly(data, methods=["ft"], out=tmp_path / "out")
+    shutil.rmtree(data)
+    write_report(open_run(tmp_path / "out"))
+    with opened(browser, tmp_path / "out" / "report.html") as page:
+        strip = page.locator(".strip").first
+        assert strip.locator(".gap").all_inner_texts() == ["no preview"] * 2
+        assert strip.locator("img").get_attribute("alt") == "ft"
+        assert "a file is missing" in strip.inner_text()
+        assert "No image failed" in page.locator("#failures").inner_text()
+
+
+def test_size_does_not_grow_with_the_data_set(tmp_path):
+    def size(count):
+        data = write_dataset(tmp_path / f"data{count}", count, shape=(24, 32))
+        for number in range(count // 4):
+            (data / "images" / f"broken{number}.png").write_bytes(b"no picture %d" % number)
+        out = tmp_path / f"out{count}"
+        return report_of(data, out, methods=["ft", "centre"], light=[0.5, 1]).stat().st_size
+
+    assert size(400) < 1.05 * size(20)
+
+
+def test_a_report_in_a_bucket(s3, tmp_path):
+    data = write_dataset(tmp_path / "data", 3)
+    result = run_directly(data, methods=["ft"], out=f"{s3}/out", report=True)
+    assert f"{result.summary.mae[0]:.3f}<small>" in result.out.read("report.html").decode()
