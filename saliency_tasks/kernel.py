@@ -1,6 +1,7 @@
 """The one compile policy for numba loops."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -13,8 +14,10 @@ _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
 
 def _compile(function: Function, **options: Any) -> Function:
     # Serial and without the GIL: Dask owns the parallelism.
-    jit = numba.njit(nogil=True, cache=True, error_model="numpy", **options)
-    return cast(Function, jit(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # neither the install nor the home folder is writable
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:

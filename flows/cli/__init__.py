@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import traceback
+import weakref
 from contextlib import suppress
 from typing import Annotated, NoReturn
 
@@ -64,6 +65,7 @@ def main() -> NoReturn:
     status = exit_status(sys.argv[1:])
     with suppress(BrokenPipeError):  # the reader, such as `head`, has seen enough
         sys.stdout.flush()
+    weakref.finalize._exitfunc()  # type: ignore[attr-defined]  # removes temporary folders
     # Every file is closed and every child has ended. Unloading the libraries takes half a second.
     os._exit(status)
 

@@ -6,7 +6,7 @@ import secrets
 import shutil
 import subprocess
 import threading
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import gettempdir
@@ -50,6 +50,11 @@ class LocalWorkers(DaskWorkers):
         return self._count
 
     def connect(self) -> distributed.Client:
+        # Out of Ctrl-C's reach: a half-started scheduler would go on after the cleaning up.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(self._connect).result()
+
+    def _connect(self) -> distributed.Client:
         self.cleanup.callback(shutil.rmtree, self._scratch, ignore_errors=True)
         self._process = self._spawn()  # its imports overlap with the scheduler's start
         self.cleanup.callback(lambda: children.stop(self._process))

@@ -1,6 +1,6 @@
 """Groups of single-chunk Zarr v3 arrays, as files.
 
-The zarr library reads them. It does not write them, because its event loop costs twenty times
+The zarr library reads them. It does not write them, because its event loop costs many times
 as much as the files themselves, and a batch writes one group for each stage.
 """
 

@@ -10,7 +10,7 @@ import pytest
 
 from storage.cache.records import list_runs
 from tests import faulty_model
-from tests.jobs import write_dataset
+from tests.jobs import saliency, write_dataset
 from tests.trials import Trial, wait_until
 
 IMAGES = 60
@@ -79,6 +79,12 @@ def test_killed_workers_are_replaced(trial, running_prefect):
     assert (driver.returncode, "Traceback" in output) == (0, False), output
     trial.check_nothing_is_left()
     check_a_rerun_does_only_the_rest(trial)
+
+
+def test_a_model_run_in_the_commands_own_process_leaves_nothing(trial):
+    image, method = trial.data / "images/0000.png", trial.methods[0]
+    saliency("detect", image, "-m", method, "--out", trial.out, env=trial.environment)
+    trial.check_nothing_is_left()
 
 
 def test_a_script_without_a_main_guard_runs_twice(trial):
