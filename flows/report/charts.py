@@ -10,12 +10,15 @@ from saliency_tasks.lighting import KINDS
 from saliency_tasks.metrics.rows import LEVELS
 
 AGAINST_LIGHT = ("max_f", "s_measure", "mae")
+MOST_BANDS = 8  # more would hide the lines
+MOST_DOTS = 10
 
 
 def figures_of(comparison: Comparison, floor: Floor | None) -> list[Figure]:
     kinds = dict.fromkeys(light.kind for light in comparison.lights)
     lit = [figure for kind in kinds if (figure := _against_light(comparison, kind, floor))]
-    return [*lit, _curves(comparison), _spread(comparison)]
+    spread = [_spread(comparison)] if len(comparison.scored_rows) else []
+    return [*lit, _curves(comparison), *spread]
 
 
 def styles_of(comparison: Comparison) -> dict[str, Style]:
@@ -33,6 +36,7 @@ def _against_light(comparison: Comparison, kind: str, floor: Floor | None) -> Fi
         return None
     levels = sorted(lights)
     rows = {(row.method, row.light): row for row in comparison.rows}
+    has_bands = len(comparison.main_rows) <= MOST_BANDS
     charts = []
     for metric in AGAINST_LIGHT:
         lines = []
@@ -40,14 +44,16 @@ def _against_light(comparison: Comparison, kind: str, floor: Floor | None) -> Fi
             if x := [level for level in levels if (method, lights[level]) in rows]:
                 points = [rows[method, lights[level]].estimates[metric] for level in x]
                 ends = [point.interval for point in points if point.interval]
-                band = ends if len(ends) == len(x) else None
-                dots = len(x) <= 10 and method != comparison.floor_name
+                band = ends if has_bands and len(ends) == len(x) else None
+                dots = len(x) <= MOST_DOTS and method != comparison.floor_name
                 lines.append(Line(method, style, x, [p.value for p in points], 1, dots, band))
         if floor:
             name, y = f"{FLOOR_METHOD} (floor)", [floor.scores[metric]] * 2
             lines.append(Line(name, FLOOR_STYLE, [levels[0], levels[-1]], y))
         charts.append(Chart.fitting(kind.capitalize(), SHOWN[metric].label, lines))
-    caption = f"{kind.capitalize()}: {KINDS[kind].meaning}. Bands are 95% intervals."
+    caption = f"{kind.capitalize()}: {KINDS[kind].meaning}."
+    if any(line.band is not None for chart in charts for line in chart.lines):
+        caption += " Bands are 95% intervals."
     if floor or comparison.floor_name:
         caption += " The grey line is the floor: a centred blob that ignores the pixels"
         caption += f", scored on {counted(floor.images, 'image')}." if floor else "."

@@ -59,7 +59,8 @@ class Comparison:
         self.floor_name = floor_name(result)
         self.sample = read_sample(result, dataset)
         scored = np.isfinite(self.sample.scores[..., 0]).any(axis=(1, 2))
-        self.floor_requests = floor_requests(result, self.sample.rows[scored])
+        self.scored_rows = self.sample.rows[scored]
+        self.floor_requests = floor_requests(result, self.scored_rows)
 
     @cached_property
     def rows(self) -> list[Row]:

@@ -26,8 +26,9 @@ class Floor:
 
 
 def floor_name(result: Result) -> str | None:
-    """What the run calls `centre`, if it has it."""
-    return next((spec.name for spec in result.job.methods if spec.method == FLOOR_METHOD), None)
+    """What the run calls `centre`, if it has it with the default parameters."""
+    plain = (spec for spec in result.job.methods if not spec.params)
+    return next((spec.name for spec in plain if spec.method == FLOOR_METHOD), None)
 
 
 def blank_like(file: File) -> Image:
