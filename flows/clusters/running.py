@@ -1,5 +1,6 @@
 """A Dask cluster that someone else runs."""
 
+import logging
 import re
 import socket
 import ssl
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 
 import distributed
 from distributed.comm.core import FatalCommClosedError
+from distributed.utils import silence_logging_cmgr
 
 from flows.clusters.admission import GuardedWorkers, Ticket, check_cluster, watch_newcomers
 from flows.engine.workers import Graph
@@ -59,6 +61,7 @@ class RunningCluster(GuardedWorkers):
                 f"cannot reach the Dask scheduler at {self._address} "
                 f"({error.strerror or error}): check the address, and that it is running"
             ) from None
+        self.cleanup.enter_context(silence_logging_cmgr(logging.CRITICAL))  # we report the errors
         try:
             client = distributed.Client(
                 self._address,
@@ -68,8 +71,9 @@ class RunningCluster(GuardedWorkers):
             )
         except (OSError, FatalCommClosedError) as error:
             hint = "the TLS files are its own" if self._security else "it does not need TLS files"
+            reason = str(error).rpartition(">: ")[2]  # without Dask's repr of the connection
             raise RunFailed(
-                f"{self._address} does not accept this client ({error}): "
+                f"{self._address} does not accept this client ({reason}): "
                 f"check that it is a Dask scheduler, and that {hint}"
             ) from None
         self.cleanup.callback(client.close)

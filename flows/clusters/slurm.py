@@ -1,6 +1,5 @@
 """A cluster on SLURM: the scheduler in this process, and workers in batch jobs, over TLS."""
 
-import asyncio
 import logging
 import os
 import shlex
@@ -66,7 +65,7 @@ class SlurmWorkers(GuardedWorkers):
     def connect(self) -> distributed.Client:
         security, interface = distributed.Security.temporary(), self._settings.interface
         self.cleanup.enter_context(dask.config.set(SETTINGS))
-        cluster = self.cleanup.enter_context(
+        self._cluster = cluster = self.cleanup.enter_context(
             distributed.LocalCluster(
                 n_workers=0,
                 host=None if interface else socket.gethostname(),
@@ -80,7 +79,7 @@ class SlurmWorkers(GuardedWorkers):
         )
         cluster.scheduler.add_plugin(self._arrivals)
         client = self.cleanup.enter_context(distributed.Client(cluster, set_as_default=False))
-        self._address, self._key = cluster.scheduler_address, self._write_key(security)
+        self._key = self._write_key(security)
         if self._dashboard:
             self.note(f"Dashboard: http://127.0.0.1:{cluster.scheduler.http_server.port}/status")
         canceller = children.spawn(slurm_queue.__name__, self._name, environment=os.environ)
@@ -116,7 +115,7 @@ class SlurmWorkers(GuardedWorkers):
 
         async def submit() -> str:
             job = SLURMJob(
-                self._address,
+                self._cluster.scheduler_address,
                 name=label,
                 job_name=self._name,
                 cores=settings.cores,
@@ -136,7 +135,7 @@ class SlurmWorkers(GuardedWorkers):
             return job.job_id
 
         try:
-            self._jobs[asyncio.run(submit())] = label
+            self._jobs[self._cluster.sync(submit)] = label
         except RuntimeError as error:
             reason = str(error).rpartition("stderr:")[2].strip()
             raise RunFailed(f"SLURM refused the job ({reason}): check [slurm]") from None
@@ -153,10 +152,13 @@ class SlurmWorkers(GuardedWorkers):
                 self.note(f"SLURM job {job} has ended. Submitting another.")
                 self._submit_job()
                 continue
-            problem = f"SLURM job {job} ended before its workers reached {self._address}"
+            problem = (
+                f"SLURM job {job} ended before its workers reached "
+                f"{self._cluster.scheduler_address}: {self._last_words(job)}"
+            )
             if not self._jobs:
-                raise RunFailed(f"{problem}: {self._last_words(job)}")
-            self.note(f"{problem}: {self._last_words(job)}")
+                raise RunFailed(problem)
+            self.note(problem)
         if any(state.startswith("pending") for state in states.values()):
             counts = sorted(Counter(states.values()).items())
             self.note("SLURM jobs: " + ", ".join(f"{n} {state}" for state, n in counts))

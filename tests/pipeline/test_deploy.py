@@ -94,7 +94,7 @@ def test_kubernetes_knows_every_field(manifests, kind):
     command = [require("kubectl-convert"), "--local", "--validate=false", "-f", "-", "-o", "json"]
     command += ["--output-version", manifests[kind]["apiVersion"]]
     decoded = run(*command, input=json.dumps(manifests[kind]), env={"KUBECONFIG": os.devnull})
-    assert leaves(manifests[kind]) <= leaves(json.loads(decoded.stdout))
+    assert leaves(manifests[kind]) <= leaves(json.loads(decoded.stdout)["items"][0])
 
 
 def test_prefect_yaml_deploys_and_a_worker_runs_it(tmp_path, running_prefect):
