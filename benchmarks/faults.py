@@ -25,7 +25,8 @@ from storage.cache.garbage import collect_garbage
 from tests import servers, trials
 from tests.trials import Trial, wait_until
 
-IMAGES = 200
+IMAGES = 100
+PACE = 0.1  # seconds for each map, so that computing is a good part of a run
 MOMENTS = 20
 EARLIEST = 0.2  # seconds: until Python itself has started, no program can handle a signal
 
@@ -47,7 +48,7 @@ class Bench:
         trial = Trial(
             self._scratch / str(next(self._numbers)), self._data, store=store, limit=IMAGES
         )
-        trial.environment["MISBEHAVE"] = ""
+        trial.environment |= {"MISBEHAVE": "", "CALL_SECONDS": str(PACE)}
         return trial
 
     def disturbed(
@@ -61,6 +62,7 @@ class Bench:
         assert "Traceback" not in output, output
         trial.check_nothing_is_left()
         kept, calls = trial.stored("predict"), len(trial.calls())
+        trial.environment["CALL_SECONDS"] = "0"
         trial.run()
         assert len(trial.calls()) - calls == IMAGES - kept, "finished work was done again"
         return [name, driver.returncode, seconds, *self.outcome(trial)]
@@ -73,9 +75,15 @@ class Bench:
         """At one seeded moment in each of `moments` equal parts of a run's life."""
         draw = random.Random(number).random
         for part in range(moments):
-            moment = EARLIEST + (part + draw()) / moments * (self.life - EARLIEST)
-            disturb = partial(signal_after, moment, number)
-            yield self.disturbed(f"{number.name} at {moment:.1f} s", self.trial(), disturb)
+            share = (part + draw()) / moments
+            while True:
+                moment = EARLIEST + share * (self.life - EARLIEST)
+                disturb = partial(signal_after, moment, number)
+                row = self.disturbed(f"{number.name} at {moment:.1f} s", self.trial(), disturb)
+                if row[1]:
+                    break
+                self.life *= 0.9  # the run was over by then
+            yield row
 
     def other_faults(self, proxy: servers.Proxy) -> Iterator[list[Any]]:
         for disturb in (kill_workers, second_run, collect_throughout):

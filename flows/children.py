@@ -51,6 +51,12 @@ def stop(child: subprocess.Popen[str]) -> None:
             pipe.close()
 
 
+def answer(descriptor: int, line: str) -> None:
+    """In a child: send a line to the parent, unless that has been killed meanwhile."""
+    with suppress(BrokenPipeError):
+        os.write(descriptor, f"{line}\n".encode(errors="replace"))
+
+
 def end_with_parent(last_words: Callable[[], object] = lambda: None) -> None:
     """In a child: exit as soon as the parent is gone."""
 

@@ -21,6 +21,8 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from flows.children import answer
+
 READY = "ready"
 SETTINGS = {
     "distributed.scheduler.allowed-failures": 0,  # the engine splits a lost batch at once
@@ -90,7 +92,7 @@ def _telling_errors(tell: Tell) -> Iterator[None]:
 
 
 def main(count: int, scratch: str) -> None:
-    tell = partial(print, file=os.fdopen(os.dup(1), "w"), flush=True)
+    tell = partial(answer, os.dup(1))
     os.dup2(2, 1)  # whatever a model prints
     gc.disable()  # imports make no garbage
     Path(scratch).mkdir(0o700, exist_ok=True)
@@ -98,6 +100,7 @@ def main(count: int, scratch: str) -> None:
         with _telling_errors(tell):
             import_module("flows.clusters.dask_workers")
             import_module("flows.stages")
+            import_module("saliency_tasks.kernel").load_runtime()
             if scheduler := sys.stdin.readline().strip():
                 keep_running(count, scheduler, tell)
     finally:

@@ -8,7 +8,7 @@ import sys
 from functools import partial
 from shutil import rmtree
 
-from flows.children import end_with_parent
+from flows.children import answer, end_with_parent
 
 SETTINGS = {
     # An empty database needs only today's tables. Going through the migrations takes 6 s.
@@ -39,12 +39,12 @@ async def serve(listener: socket.socket) -> None:
 
 
 def main(home: str) -> None:
-    end_with_parent(partial(rmtree, home, ignore_errors=True))
     os.environ.update(SETTINGS, PREFECT_HOME=home)
     os.chdir(home)  # away from the user's .env and prefect.toml
     gc.disable()  # imports make no garbage
     listener = socket.create_server(("127.0.0.1", 0))
-    print(listener.getsockname()[1], flush=True)  # requests queue until the server takes them
+    answer(1, str(listener.getsockname()[1]))  # requests queue until the server takes them
+    end_with_parent(partial(rmtree, home, ignore_errors=True))
     asyncio.run(serve(listener))
 
 
