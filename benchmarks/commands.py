@@ -18,6 +18,7 @@ SALIENCY = [sys.executable, "-m", "flows"]
 @dataclass
 class Usage:
     seconds: float = 0
+    driver_seconds: float = 0  # processor time of the first process, to within one sample
     driver_bytes: int = 0  # peak resident memory of the first process
     total_bytes: int = 0  # peak of the sum over it and its children
 
@@ -32,10 +33,11 @@ def measure(command: list[Any], **environment: str) -> Usage:
     )
     sampled = 0.0
     while process.poll() is None:
-        if time.perf_counter() > sampled + 0.2:
+        if time.perf_counter() > sampled + 0.1:
             sampled = time.perf_counter()
             with suppress(psutil.Error):
                 own, *others = (p.memory_info().rss for p in [process, *process.children(True)])
+                usage.driver_seconds = sum(process.cpu_times()[:2])
                 usage.driver_bytes = max(usage.driver_bytes, own)
                 usage.total_bytes = max(usage.total_bytes, own + sum(others))
         time.sleep(0.01)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.registry import cpu_target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,3 +29,8 @@ def kernel(function: Function) -> Function:
 def reordering_kernel(function: Function) -> Function:
     """Compile a loop whose floating-point sums may be reordered, so that they vectorise."""
     return _compile(function, fastmath=_REORDERING)
+
+
+def load_runtime() -> None:
+    """Do now what numba does at its first call, which takes as long as importing it."""
+    cpu_target.target_context.refresh()

@@ -16,7 +16,7 @@ from flows.results.result import Result
 from saliency_tasks.arrays import Array
 from storage.arrow import from_numpy, from_texts, to_flags, to_numbers
 from storage.folder import stat_file
-from storage.folder.archive import _RangeReader
+from storage.folder.archive import RangeReader
 
 MOST_IMAGES = 6000  # the public test sets fit whole
 
@@ -67,14 +67,9 @@ def read_sample(result: Result, dataset: str) -> Sample:
     return Sample(rows, len(masked), scores)
 
 
-class _ArrowSource(_RangeReader):
-    def readable(self) -> bool:
-        return True
-
-
 def _parts(result: Result, dataset: str) -> Iterator[pa.Table]:
     url = f"{result.out.url}/{SCORES_FILE}"
-    file = pq.ParquetFile(_ArrowSource(url, stat_file(url)), pre_buffer=False)
+    file = pq.ParquetFile(RangeReader(url, stat_file(url)), pre_buffer=False)
     columns = ["image", "method", "light", "light_kind", *PER_IMAGE]
     for group in range(file.num_row_groups):
         datasets = file.read_row_group(group, ["dataset"], use_threads=False)["dataset"]

@@ -78,7 +78,7 @@ def _directory(url: str, *, check: bool) -> _Directory:
 def _load(url: str) -> _Directory:
     archive = backend(url).stat(url)
     try:
-        with zipfile.ZipFile(_RangeReader(url, archive)) as opened:
+        with zipfile.ZipFile(RangeReader(url, archive)) as opened:
             infos = sorted(opened.infolist(), key=lambda info: info.header_offset)
     except Replaced:
         raise StorageFault(f"{url} keeps changing: wait until it is written") from None
@@ -122,11 +122,14 @@ def _unpack(url: str, name: str, directory: _Directory) -> bytes:
         raise BadInput(f"{name} is damaged in {url}: fetch the archive again") from error
 
 
-class _RangeReader(io.RawIOBase):
+class RangeReader(io.RawIOBase):
     """One version of a file, seekable wherever it is kept."""
 
     def __init__(self, url: str, entry: Entry) -> None:
         self._url, self._entry, self._position = url, entry, 0
+
+    def readable(self) -> bool:
+        return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         position = offset + (0, self._position, self._entry.size)[whence]

@@ -1,0 +1,77 @@
+"""What the scheduler and the driver spend on a batch and on an image, beside the workers' time.
+
+The scheduler is a process of its own here, as on a cluster. Runs that differ only in the number of
+batches give the cost of a task.
+"""
+
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.commands import saliency, summary_of
+from benchmarks.timing import print_table
+from flows.clusters.threads import ONE_THREAD
+from tests.clusters import DASK, NO_DASHBOARD, background
+from tests.servers import free_ports
+
+
+class Cost(NamedTuple):
+    batches: int
+    tasks: int
+    scheduler: float  # processor seconds
+    driver: float
+    workers: float
+    stored: int  # bytes
+    files: int
+
+
+def run(data: Path, address: str, scheduler: psutil.Process, method: str, **keys: float) -> Cost:
+    with TemporaryDirectory() as scratch:
+        job, out = Path(scratch, "job.toml"), Path(scratch, "out")
+        settings = {"images": str(data), "methods": method, "out": str(out), **keys}
+        job.write_text("".join(f"{key} = {value!r}\n" for key, value in settings.items()))
+        before = sum(scheduler.cpu_times()[:2])
+        usage = saliency("run", job, "--scheduler", address)
+        spent = sum(scheduler.cpu_times()[:2]) - before
+        seconds = summary_of(out)["stage_seconds"]
+        batches = len(list(out.glob("store/commits/evaluate-*/*")))
+        stored = [f for f in out.glob("store/*/*/**/*") if f.is_file() and "preview" not in str(f)]
+        sizes = [file.stat().st_size for file in stored]
+    tasks = len(seconds) + 2  # one opens the batch, and one gathers its receipts
+    work = sum(seconds.values())
+    return Cost(batches, tasks, spent, usage.driver_seconds, work, sum(sizes), len(sizes))
+
+
+def main(data: Path) -> None:
+    duts, (port,) = data / "DUTS-TR-2500", free_ports(1)
+    address = f"tcp://127.0.0.1:{port}"
+    quiet = {"stderr": subprocess.DEVNULL, "env": ONE_THREAD}
+    on_loopback = ["--host=127.0.0.1", *NO_DASHBOARD]
+    rows = []
+    with (
+        background(*DASK, "scheduler", f"--port={port}", *on_loopback, **quiet) as scheduler,
+        background(*DASK, "worker", address, "--nworkers=2", "--nthreads=1", *on_loopback, **quiet),
+    ):
+        for method in ("fused", "ocltp"):
+            run(duts, address, scheduler, method, limit=20)
+            small = run(duts, address, scheduler, method, limit=500, batch_megabytes=2)
+            few = run(duts, address, scheduler, method, limit=500, batch_megabytes=1024)
+            large = run(duts, address, scheduler, method, limit=2500, batch_megabytes=1024)
+            extra = small.batches - few.batches
+            per_batch = (small.scheduler - few.scheduler) / extra
+            rows.append(
+                {
+                    "method": method,
+                    "tasks per batch": small.tasks,
+                    "scheduler, ms per task": 1e3 * per_batch / small.tasks,
+                    "driver, ms per task": 1e3 * (small.driver - few.driver) / extra / small.tasks,
+                    "worker, ms per image": 1e3 * large.workers / 2500,
+                    "megabytes in flight per image": 2 * small.batches / 500,
+                    "stored kilobytes per image": large.stored / 2500 / 1e3,
+                    "files per batch": round((small.files - few.files) / extra),
+                }
+            )
+    print_table([""] * 3, ([name, *(row[name] for row in rows)] for name in rows[0]))
