@@ -60,7 +60,8 @@ class DaskWorkers(ABC):
             yield partial(_shared_kit, name)
         finally:
             if self.client.status == "running":
-                self.client.set_metadata([_KITS, name], None)
+                with suppress(OSError):  # the scheduler is gone, and the kit with it
+                    self.client.set_metadata([_KITS, name], None)
 
     def submit(self, graph: Graph) -> Future[Any]:
         with _reaching_scheduler():

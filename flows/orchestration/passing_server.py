@@ -15,7 +15,6 @@ SETTINGS = {
     "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_UI_ENABLED": "false",
-    "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "http://127.0.0.1",
     "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
 }
 
@@ -26,13 +25,15 @@ async def serve(listener: socket.socket) -> None:
     from prefect.server.database import provide_database_interface
     from sqlalchemy.schema import CreateIndex, CreateTable
 
+    from flows.orchestration.same_origin import same_origin_only
+
     database = provide_database_interface()
     async with (await database.engine()).begin() as connection:
         for table in database.Base.metadata.tables.values():
             await connection.execute(CreateTable(table))
             for index in (index for index in table.indexes if index.unique):
                 await connection.execute(CreateIndex(index, if_not_exists=True))
-    app = create_app(ephemeral=True, webserver_only=True)
+    app = same_origin_only(create_app(ephemeral=True, webserver_only=True))
     gc.freeze()
     gc.enable()
     await uvicorn.Server(uvicorn.Config(app, log_level="critical")).serve([listener])
