@@ -60,7 +60,7 @@ class Session:
             samples,
             job.lights,
             workers,
-            keep_policy(job),
+            keeps=keep_policy(job),
             batch_bytes=job.batch_megabytes and job.batch_megabytes * 2**20,
             deadline=job.deadline,
             progress=progress,

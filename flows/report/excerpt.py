@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from flows.engine.engine import Engine, Tally
+from flows.engine.engine import Engine
+from flows.engine.executor import Tally
 from flows.engine.failures import Failures, NearlyAllFailed
 from flows.engine.planner import Target
 from flows.engine.progress import Listeners

@@ -153,7 +153,9 @@ class Result:
         store.create()
         samples, job = read_images(self._table(IMAGES_FILE)), self.job
         failures = read_failures(samples, self._table(FAILURES_FILE))
-        return Engine(store, samples, job.lights, Threads(), keep_policy(job), failures=failures)
+        return Engine(
+            store, samples, job.lights, Threads(), keeps=keep_policy(job), failures=failures
+        )
 
     @cached_property
     def methods(self) -> list[Method]:
