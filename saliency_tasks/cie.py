@@ -8,7 +8,7 @@ from numpy import float32
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.kernel import kernel
-from saliency_tasks.lighting.tables import LINEAR
+from saliency_tasks.srgb import LINEAR
 
 _LINEAR = LINEAR.astype(float32)
 _TO_XYZ = np.array(

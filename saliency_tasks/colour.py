@@ -30,6 +30,10 @@ _CONVERSIONS: dict[Space, Callable[[Image], Array]] = {
 }
 
 
+LAB_PER_LEVEL = (100 / 255, 1, 1)
+"""What one level of `to_lab` is in units of L, a and b."""
+
+
 def to_lab(image: Image) -> Array:
     """CIE Lab as uint8 (H, W, 3): L times 2.55, and a and b plus 128."""
     return cv2.cvtColor(image, cv2.COLOR_RGB2Lab)

@@ -9,7 +9,7 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Image
 from saliency_tasks.kernel import kernel
-from saliency_tasks.lighting.tables import LINEAR, encode
+from saliency_tasks.srgb import LINEAR, encode
 from saliency_tasks.views import read_only
 
 _BLOCK = 512

@@ -1,4 +1,4 @@
-"""What the kinds of light share: the sRGB curve, look-up tables and seeds."""
+"""What the kinds of light share: look-up tables and seeds."""
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -6,21 +6,6 @@ from xxhash import xxh3_64_intdigest
 from saliency_tasks.arrays import Array, Image
 from saliency_tasks.kernel import kernel
 from saliency_tasks.views import read_only
-
-
-def _decode(values: Array) -> Array:
-    encoded = values / 255
-    return np.where(encoded > 0.04045, ((encoded + 0.055) / 1.055) ** 2.4, encoded / 12.92)
-
-
-LINEAR = _decode(np.arange(256))
-"""The linear light of each sRGB value."""
-_ROUNDS_UP = _decode(np.arange(255) + 0.5)
-
-
-def encode(linear: Array) -> Array:
-    """The nearest uint8 sRGB values of linear light, clipped."""
-    return np.searchsorted(_ROUNDS_UP, linear).astype(np.uint8)
 
 
 def generator_for(image: Image) -> np.random.Generator:

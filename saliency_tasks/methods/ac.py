@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, to_map
-from saliency_tasks.colour import to_planes
+from saliency_tasks.colour import LAB_PER_LEVEL, to_planes
 from saliency_tasks.kernel import kernel
 from saliency_tasks.stage import Stage
 
@@ -55,5 +55,5 @@ def _add_distances(
             light = np.float32(ahead_l[x] - strips[0, x]) - area * np.float32(lab[0, y, x])
             a = np.float32(ahead_a[x] - strips[1, x]) - area * np.float32(lab[1, y, x])
             b = np.float32(ahead_b[x] - strips[2, x]) - area * np.float32(lab[2, y, x])
-            light *= np.float32(100 / 255)
+            light *= np.float32(LAB_PER_LEVEL[0])
             contrast[y, x] += (light * light + a * a + b * b) / (area * area)

@@ -9,10 +9,8 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Image, Map, to_map
-from saliency_tasks.colour import to_lab
+from saliency_tasks.colour import LAB_PER_LEVEL, to_lab
 from saliency_tasks.stage import Stage
-
-_LAB_PER_LEVEL = (100 / 255, 1, 1)
 
 
 def build(image: Stage) -> Stage:
@@ -21,7 +19,7 @@ def build(image: Stage) -> Stage:
 
 def distance_to_mean(image: Image) -> Map:
     distance = np.zeros(image.shape[:2], np.float32)
-    for channel, unit in zip(cv2.split(to_lab(image)), _LAB_PER_LEVEL, strict=True):
+    for channel, unit in zip(cv2.split(to_lab(image)), LAB_PER_LEVEL, strict=True):
         squares = ((np.arange(256) - cv2.mean(channel)[0]) * unit) ** 2
         # With no sigma, OpenCV takes the paper's binomial kernel: 1 4 6 4 1.
         distance += cv2.LUT(cv2.GaussianBlur(channel, (5, 5), 0), squares.astype(np.float32))

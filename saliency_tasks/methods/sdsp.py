@@ -12,14 +12,13 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, resize, to_map
-from saliency_tasks.colour import to_lab
+from saliency_tasks.colour import LAB_PER_LEVEL, to_lab
 from saliency_tasks.priors import colour_prior, location_prior
 from saliency_tasks.stage import Stage
 
 _SIDE = 256
 _CENTRE_FREQUENCY = 0.002
 _BANDWIDTH = 6.2
-_LAB_PER_LEVEL = (100 / 255, 1, 1)
 
 
 def build(image: Stage) -> Stage:
@@ -29,7 +28,7 @@ def build(image: Stage) -> Stage:
 def simple_priors(image: Image) -> Map:
     lab = to_lab(cv2.resize(image, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA))
     energy = np.zeros((_SIDE, _SIDE), np.float32)
-    for channel, unit in zip(cv2.split(lab), _LAB_PER_LEVEL, strict=True):
+    for channel, unit in zip(cv2.split(lab), LAB_PER_LEVEL, strict=True):
         spectrum = cv2.dft(channel * np.float32(unit)) * _log_gabor()
         cv2.accumulateSquare(cv2.idft(spectrum, flags=cv2.DFT_REAL_OUTPUT), energy)
     saliency = np.sqrt(energy) * location_prior(lab.shape) * colour_prior(lab)

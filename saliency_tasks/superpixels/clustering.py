@@ -13,7 +13,7 @@ import numpy as np
 from annotated_types import Ge, Le
 
 from saliency_tasks.arrays import Array, Image, resize
-from saliency_tasks.colour import to_planes
+from saliency_tasks.colour import LAB_PER_LEVEL, to_planes
 from saliency_tasks.kernel import kernel
 from saliency_tasks.stage import Stage
 from saliency_tasks.superpixels.connectivity import connect
@@ -25,7 +25,7 @@ _REDUCED_STEP = 8  # pixels between centres while they converge
 _ITERATIONS = 5
 _LEAST_SPREAD = 10.0**2  # squared Lab distance
 _LEAST_AREA = 0.25  # of the mean area
-_LIGHTNESS_WEIGHT = (100 / 255) ** 2  # undoes the scale of 8-bit Lab
+_LIGHTNESS_WEIGHT = LAB_PER_LEVEL[0] ** 2  # undoes the scale of 8-bit Lab
 
 # The columns of a centre, after its three colours. Positions are shares of the height and width.
 _Y, _X, _SPREAD = 3, 4, 5

@@ -3,7 +3,7 @@
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image
-from saliency_tasks.colour import to_planes
+from saliency_tasks.colour import LAB_PER_LEVEL, to_planes
 from saliency_tasks.kernel import kernel
 from saliency_tasks.superpixels.regions import region_count, region_means
 from saliency_tasks.views import read_only
@@ -36,7 +36,7 @@ def widen(touching: Array, on_border: Array) -> Array:
 def colour_distances(labels: Array, image: Image) -> Array:
     """The CIE Lab distances between the regions' mean colours, as float32 (n, n)."""
     colours = region_means(labels, np.moveaxis(to_planes(image, "lab"), 0, -1))
-    return pairwise_distances(colours * (100 / 255, 1, 1))
+    return pairwise_distances(colours * LAB_PER_LEVEL)
 
 
 def pairwise_distances(points: Array) -> Array:

@@ -1,0 +1,20 @@
+"""The sRGB curve."""
+
+import numpy as np
+
+from saliency_tasks.arrays import Array
+
+
+def _decode(values: Array) -> Array:
+    encoded = values / 255
+    return np.where(encoded > 0.04045, ((encoded + 0.055) / 1.055) ** 2.4, encoded / 12.92)
+
+
+LINEAR = _decode(np.arange(256))
+"""The linear light of each sRGB value."""
+_ROUNDS_UP = _decode(np.arange(255) + 0.5)
+
+
+def encode(linear: Array) -> Array:
+    """The nearest uint8 sRGB values of linear light, clipped."""
+    return np.searchsorted(_ROUNDS_UP, linear).astype(np.uint8)
