@@ -29,7 +29,7 @@ GROUPS = {
     "palette": ["palette"],
     "paths": ["boundaries"],
 }
-EPOCHS = 4
+EPOCHS = 3
 HELD_OUT = 5  # every fifth image
 LIGHTS = {copy: COPIES[copy][0].label for copy in (0, 1, 4)}
 THRESHOLDS = np.linspace(-4, 4, 33)[:, None]  # on the logits
@@ -52,7 +52,7 @@ def main(data: Path) -> None:
 def compare(examples: Examples) -> None:
     """Each change in `max_f` comes with its standard error over the images."""
     full = scores(examples, seed=0)
-    print_table(["gain", *LIGHTS.values()], [["max_f with all cues", *full.mean(axis=1)]])
+    print_table(["gain", *LIGHTS.values()], [["max_f with all cues", *full.mean(axis=1).tolist()]])
 
     def row(name: str, other: Array) -> list[str]:
         changes = other - full
