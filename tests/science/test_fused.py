@@ -164,3 +164,12 @@ def test_files_that_are_no_weights_are_refused(tmp_path):
     np.savez_compressed(tmp_path / "huge.npz", zeros=np.zeros(2**25 + 1, np.uint8))
     with pytest.raises(ValueError, match="larger than 32 MB"):
         build(IMAGE, weights=str(tmp_path / "huge.npz"))
+
+
+def test_measurements_do_not_depend_on_where_arrays_lie_in_memory():
+    first, ballast = measure(PHOTO), []
+    for turn in range(10):
+        ballast.append(np.empty(1000 + 4099 * turn, np.uint8))
+        again = measure(PHOTO)
+        assert np.array_equal(again.edges, first.edges)
+        assert np.array_equal(again.planes["filters"], first.planes["filters"])

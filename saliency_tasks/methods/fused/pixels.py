@@ -48,7 +48,7 @@ def measure(image: Image) -> Pixels:
         "invariant": _planes(resize(invariant, lab.shape)),
         "barrier": _planes(barrier_distance(cv2.blur(lab, (3, 3)))) / 64,
     }
-    steepness = (cv2.magnitude(*_slopes(plane)) ** 2 for plane in colour)
+    steepness = (dx * dx + dy * dy for dx, dy in map(_slopes, colour))
     edges = np.sqrt(sum(map(np.multiply, steepness, _EDGE_WEIGHTS)))
     return Pixels(fine, lab, cv2.cvtColor(lab, cv2.COLOR_Lab2RGB), gain, planes, edges)
 
@@ -81,11 +81,16 @@ def _filter_bank(fine: Array, colour: Array) -> Array:
     for _ in range(3):
         coarser = cv2.pyrDown(lightness)
         detail = lightness - cv2.pyrUp(coarser)
-        chroma = cv2.magnitude(cv2.Laplacian(a, -1), cv2.Laplacian(b, -1))
+        chroma = _magnitude(cv2.Laplacian(a, -1), cv2.Laplacian(b, -1))
         level = [np.maximum(detail, 0), np.maximum(-detail, 0), chroma, *_oriented(lightness)]
         responses += [resize(plane, colour.shape[1:]) for plane in level]
         lightness, a, b = coarser, cv2.pyrDown(a), cv2.pyrDown(b)
     return np.array(responses)
+
+
+def _magnitude(x: Array, y: Array) -> Array:
+    # OpenCV's rounds differently with the arrays' place in memory, and np.hypot is slow.
+    return np.sqrt(x * x + y * y)
 
 
 def _slopes(plane: Array) -> tuple[Array, Array]:
@@ -96,5 +101,5 @@ def _oriented(plane: Array) -> list[Array]:
     """From the structure tensor: change across, change down, straight edges and corners."""
     dx, dy = _slopes(plane)
     xx, yy, xy = (cv2.blur(product, (5, 5)) for product in (dx * dx, dy * dy, dx * dy))
-    straight = cv2.magnitude(xx - yy, 2 * xy)
+    straight = _magnitude(xx - yy, 2 * xy)
     return [np.abs(dx), np.abs(dy), np.sqrt(straight), np.sqrt(np.abs(xx + yy - straight))]
