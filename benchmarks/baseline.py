@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.reference_lighting import reference_gain
 from benchmarks.reference_ocltp import detect
-from benchmarks.scoring import reference_gain, reference_scores
+from benchmarks.scoring import reference_scores
 
 GAINS = np.arange(1, 21) / 10
 

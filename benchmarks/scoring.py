@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import py_sod_metrics
-from skimage.color import lab2rgb, rgb2lab
 
+from benchmarks.reference_lighting import reference_gain
 from benchmarks.timing import print_table, sample, seconds_each, use_one_core
 from saliency_tasks import relight, score
 from saliency_tasks.metrics import evaluate, prepare_mask
@@ -35,14 +35,6 @@ def reference_scores(saliency: np.ndarray, mask: np.ndarray) -> dict[str, float]
         "mean_e": e["curve"].mean(),
         "adaptive_e": e["adp"],
     }
-
-
-def reference_gain(image: np.ndarray, factor: float) -> np.ndarray:
-    """The gain protocol in scikit-image's float64 Lab."""
-    lab = rgb2lab(image)
-    lab[..., 0] = np.clip(lab[..., 0] * factor, 0, 100)
-    with warnings.catch_warnings(action="ignore"):  # it reports colours outside the gamut
-        return np.rint(lab2rgb(lab) * 255).astype(np.uint8)
 
 
 def _score_sharing(pair: tuple[np.ndarray, np.ndarray]) -> None:

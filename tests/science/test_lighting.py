@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from skimage.data import astronaut
 
-from benchmarks.scoring import reference_gain
+from benchmarks.reference_lighting import reference_gain
 from saliency_tasks import relight
 from saliency_tasks.lighting import KINDS, Light, apply_light
 

@@ -1,16 +1,18 @@
 import pickle
 import tracemalloc
 import warnings
+from importlib import import_module
 
 import cv2
 import numpy as np
-import py_sod_metrics
 import pytest
 from scipy.stats import mannwhitneyu
 
-from benchmarks.scoring import reference_scores
 from saliency_tasks import score
 from saliency_tasks.metrics import METRICS, SUMMARY_METRICS, Totals, evaluate, prepare_mask
+
+py_sod_metrics = pytest.importorskip("py_sod_metrics")  # not in the extra from Python 3.14
+reference_scores = import_module("benchmarks.scoring").reference_scores
 
 
 def random_pair(seed, shape=None):
