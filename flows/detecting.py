@@ -9,9 +9,12 @@ from pathlib import Path, PurePosixPath
 
 from flows.engine.failures import describe
 from flows.errors import BadSettings
-from saliency_tasks.detection import IMAGE, full_size_map
+from flows.pictures import working_image
+from saliency_tasks.arrays import resize
+from saliency_tasks.detection import IMAGE
 from saliency_tasks.registry import build_method
-from storage.decoding import decode_image, encode_png, is_signed_png
+from saliency_tasks.stage import compute
+from storage.decoding import encode_png, is_signed_png, picture_size
 from storage.folder import Folder, absolute, read_file
 
 
@@ -27,7 +30,9 @@ def detect_files(images: Sequence[str], out: str, method: str) -> dict[str, str]
 
     def detect_one(url: str) -> str | None:
         try:
-            saliency = full_size_map(decode_image(read_file(url)), stage)
+            data = read_file(url)
+            size = picture_size(data)
+            saliency = resize(compute(stage, {IMAGE: working_image(data, size)}), size)
         except Exception as error:
             return describe(error)
         folder.write(names[url], encode_png(saliency, signed=True))

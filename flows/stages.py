@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 
 from flows.engine.sources import IMAGE_FILE, LIGHT, MASK_FILE, File
-from saliency_tasks.arrays import Array, Image, Map, Mask, shrink
+from flows.pictures import working_image
+from saliency_tasks.arrays import Array, Image, Map, Mask
 from saliency_tasks.lighting import apply_light
 from saliency_tasks.metrics import PreparedMask, evaluate, prepare_mask
 from saliency_tasks.stage import Stage, source
-from storage.decoding import decode_image, decode_map, decode_mask
+from storage.decoding import decode_map, decode_mask
 from storage.errors import BadInput
 
 PROPORTION_TOLERANCE = 0.02
 
 
 def load_image(file: File) -> Image:
-    return shrink(decode_image(file.read()))
+    return working_image(file.read(), (file.height, file.width))
 
 
 def load_map(file: File) -> Map:

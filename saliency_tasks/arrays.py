@@ -42,7 +42,11 @@ def resize(array: Array, shape: tuple[int, ...]) -> Array:
 
 def shrink(image: Array, side: int = WORKING_SIDE) -> Array:
     """Reduce by area to a long side of at most `side`."""
-    height, width = fitted_shape(image.shape, side)
+    return shrink_to(image, fitted_shape(image.shape, side))
+
+
+def shrink_to(image: Array, shape: tuple[int, int]) -> Array:
+    height, width = shape
     if (height, width) == image.shape[:2]:
         return image
     # Halving has a vectorised path in OpenCV, several times as fast as any other factor.
