@@ -4,7 +4,6 @@ A group is removed by zeroing its measurements, which also zeroes the distance m
 The trainings are short, and the scores are of superpixels, before refinement.
 """
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,8 +24,6 @@ GROUPS = {
     "OC-LTP": ["ocltp"],
     "invariant feature": ["invariant"],
     "filter bank": ["filters", "deviation"],
-    "barrier distance": ["barrier"],
-    "palette": ["palette"],
     "paths": ["boundaries"],
 }
 EPOCHS = 3
@@ -87,7 +84,3 @@ def scores(examples: Examples, *, seed: int) -> Array:
 
     curves = np.array([[curve(copies[c]) for copies in examples[::HELD_OUT]] for c in LIGHTS])
     return np.array([light[:, light.mean(axis=0).argmax()] for light in curves])
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

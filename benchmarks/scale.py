@@ -1,10 +1,9 @@
-"""From 20,000 to 200,000 small images, and the costs behind the capacity model.
+"""From 20,000 to 200,000 small images: time, the driver's memory, and requests to S3.
 
-With SALIENCY_SCALE_S3=IMAGES and SeaweedFS on PATH, it counts requests on S3 instead.
+It needs SeaweedFS's `weed` on PATH. The images are made in DATA/small-images, and stay there.
 """
 
 import os
-import shutil
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -12,65 +11,76 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.commands import saliency, summary_of
 from benchmarks.timing import print_table
+from storage.folder import Folder
+from storage.overlap import overlapped
 from tests import servers
 from tests.jobs import write_dataset
 
-SMALL, LARGE = 20_000, 200_000
-SHAPE = (64, 64)
+SMALL, LARGE, ON_S3 = 20_000, 200_000, 5_000
+OPTIONS = "-m", "ocltp", "--workers", 2
 
 
-def make_images(location: str, start: int, stop: int) -> None:
-    parts = [range(first, min(first + 2000, stop)) for first in range(start, stop, 2000)]
-    with ProcessPoolExecutor() as pool:
-        list(pool.map(partial(write_dataset, location, shape=SHAPE), parts))
+def small_images(folder: Path, count: int) -> Path:
+    """Distinct 64x64 images with masks."""
+    if not (folder / f"masks/{count - 1:04d}.png").exists():
+        parts = [range(first, first + 1000) for first in range(0, count, 1000)]
+        with ProcessPoolExecutor() as pool:
+            list(pool.map(partial(write_dataset, folder, shape=(64, 64)), parts))
+    return folder
 
 
-def on_disk(scratch: Path) -> None:
-    images, rows, first_runs = str(scratch / "data"), [], []
-    for made, count in ((0, SMALL), (SMALL, LARGE)):
-        make_images(images, made, count)
-        out = scratch / f"out-{count}"
-        job = "run", images, "-m", "ocltp", "--workers", 2, "--out", out
-        first = saliency(*job)
-        again = saliency(*job)
-        summary = summary_of(out)
-        first_runs.append(first)
+def upload(folder: Path, url: str) -> None:
+    here, there = Folder(folder), Folder(url)
+    list(overlapped(there, lambda file: there.write(file.name, here.read(file.name)), here.list()))
+
+
+def on_disk(sets: dict[int, Path], scratch: Path) -> None:
+    rows, peaks = [], []
+    for count in (SMALL, LARGE):
+        job = "run", sets[count], *OPTIONS, "--out", scratch / str(count)
+        first, again = saliency(*job), saliency(*job)
+        summary = summary_of(scratch / str(count))
+        peaks.append(first.driver_bytes)
         rows.append(
-            (
-                f"{count:,}",
-                f"{first.seconds:.1f}",
-                1e3 * first.seconds / count,
-                round(first.driver_bytes / 1e6),
-                f"{again.seconds:.1f} ({again.seconds / first.seconds:.1%})",
-                round(again.driver_bytes / 1e6),
-                summary["files_identified"] + sum(summary["computed"].values()),
-            )
+            {
+                "images": f"{count:,}",
+                "first run, s": f"{first.seconds:.1f}",
+                "ms per image": 1e3 * first.seconds / count,
+                "driver's processor ms per image": 1e3 * first.driver_seconds / count,
+                "driver's peak MB": round(first.driver_bytes / 1e6),
+                "unchanged rerun, s": f"{again.seconds:.1f} ({again.seconds / first.seconds:.1%})",
+                "files that it read": summary["files_identified"] + len(summary["computed"]),
+            }
         )
-        shutil.rmtree(out)
-    header = ["images", "s", "ms/image", "driver MB", "rerun s", "its MB", "it read or computed"]
-    print_table(header, rows)
-    growth = (first_runs[1].driver_bytes - first_runs[0].driver_bytes) / (LARGE - SMALL)
-    print(f"The driver grows by {growth:.0f} bytes per image.\n")
+    print_table(list(rows[0]), (row.values() for row in rows))
+    print(f"The driver grows by {(peaks[1] - peaks[0]) / (LARGE - SMALL):.0f} bytes per image.\n")
 
 
-def on_s3(scratch: Path, count: int) -> None:
+def on_s3(sets: dict[int, Path], scratch: Path) -> None:
+    root = f"s3://{servers.BUCKET}"
     with servers.seaweedfs(scratch) as endpoint, servers.Proxy(endpoint) as proxy:
         os.environ.update(servers.s3_environment(endpoint))
-        root = f"s3://{servers.BUCKET}"
-        make_images(f"{root}/data", 0, count)
-        job = "run", f"{root}/data", "-m", "ocltp", "--workers", 2, "--out", f"{root}/out"
-        rows = []
-        for name in ("first run", "unchanged rerun"):
+
+        def requests(name: str, images: object, out: str) -> list[object]:
             proxy.requests.clear()
-            seconds = saliency(*job, AWS_ENDPOINT_URL=proxy.url).seconds
-            reads = sum("/data/" in path.partition("?")[0] for _, path in proxy.requests)
-            rows.append((name, round(seconds), len(proxy.requests), reads))
-    print_table([f"{count:,} images on S3", "s", "requests", "of them for images or masks"], rows)
+            saliency("run", images, *OPTIONS, "--out", out, AWS_ENDPOINT_URL=proxy.url)
+            paths = [path for _, path in proxy.requests]
+            reads = sum("/data/" in path.partition("?")[0] for path in paths)
+            listings = sum("prefix=data" in path for path in paths)
+            return [name, listings, reads, len(paths) - listings - reads]
+
+        upload(sets[ON_S3], f"{root}/data")
+        upload(scratch / f"{LARGE}/store", f"{root}/large/store")
+        rows = [
+            requests(f"{ON_S3:,} images on S3, first run", f"{root}/data", f"{root}/small"),
+            requests("the same again", f"{root}/data", f"{root}/small"),
+            requests(f"{LARGE:,} images on disk, unchanged", sets[LARGE], f"{root}/large"),
+        ]
+    print_table(["requests", "to list", "to read images and masks", "store and output"], rows)
 
 
 def main(data: Path) -> None:
+    sets = {n: small_images(data / f"small-images/{n}", n) for n in (ON_S3, SMALL, LARGE)}
     with TemporaryDirectory() as scratch:
-        if count := os.environ.get("SALIENCY_SCALE_S3"):
-            on_s3(Path(scratch), int(count))
-        else:
-            on_disk(Path(scratch))
+        on_disk(sets, Path(scratch))
+        on_s3(sets, Path(scratch))

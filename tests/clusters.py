@@ -112,7 +112,7 @@ def isolated(test):
         # The shell stays as process 1, and reaps orphans.
         done = subprocess.run(
             [*unshare, "sh", "-c", '"$@"; exit', "sh", *inner],
-            env={**os.environ, ISOLATED: "1"},
+            env={**os.environ, ISOLATED: "1", "PYTEST_ADDOPTS": ""},
             capture_output=True,
             text=True,
             timeout=600,

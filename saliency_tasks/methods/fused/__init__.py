@@ -32,7 +32,7 @@ def build(image: Stage, *, weights: str | None = None) -> Stage:
     content = read(weights)
     fingerprint = hashlib.sha256(content).hexdigest()
     return Stage(
-        "fused", partial(predict, weights=content), (image,), version=3, fingerprint=fingerprint
+        "fused", partial(predict, weights=content), (image,), version=4, fingerprint=fingerprint
     )
 
 

@@ -7,11 +7,11 @@ from saliency_tasks.kernel import kernel
 from saliency_tasks.methods.fused.regions import ROWS, Regions
 from saliency_tasks.superpixels import geodesic_distances
 
-LOOKS = ("lightness", "chroma", "palette", "filters", "ocltp", "invariant")
+LOOKS = ("lightness", "chroma", "filters", "ocltp", "invariant")
 PATHS = ("geodesic", "weakest_boundary")
 PLACES = ("apart", "above", "below", "across")
 DISTANCES = (*LOOKS, *PATHS, *PLACES)
-CUES = 129
+CUES = 123
 
 
 def relate(regions: Regions) -> tuple[Array, Array]:
@@ -27,8 +27,7 @@ def relate(regions: Regions) -> tuple[Array, Array]:
     _path_distances(regions, looks, paths)
     _offsets(rows["position"][0], rows["position"][1], places)
 
-    # The palette's bins mean other colours in every image, so it serves only as a distance.
-    own = regions.table[ROWS["position"].start : ROWS["palette"].start]
+    own = regions.table[ROWS["position"].start :]
     varying = regions.table[ROWS["colour"].start : ROWS["ocltp"].start]
     centred = varying - varying.mean(axis=1, keepdims=True)
     chroma = np.hypot(*features["chroma"])[None]

@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image, resize
-from saliency_tasks.barrier import barrier_distance
 from saliency_tasks.colour import to_lab
 from saliency_tasks.invariant import invariant_feature
 
@@ -46,7 +45,6 @@ def measure(image: Image) -> Pixels:
         "squares": colour * colour,
         "filters": _filter_bank(lightness.astype(np.float32), colour),
         "invariant": _planes(resize(invariant, lab.shape)),
-        "barrier": _planes(barrier_distance(cv2.blur(lab, (3, 3)))) / 64,
     }
     steepness = (dx * dx + dy * dy for dx, dy in map(_slopes, colour))
     edges = np.sqrt(sum(map(np.multiply, steepness, _EDGE_WEIGHTS)))

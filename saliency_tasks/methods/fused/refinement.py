@@ -4,11 +4,12 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Map, resize, to_map
+from saliency_tasks.colour import LAB_PER_LEVEL
 from saliency_tasks.kernel import reordering_kernel
 from saliency_tasks.methods.fused.network import sigmoid
 from saliency_tasks.methods.fused.pixels import Pixels
 
-_LIGHTNESS_WEIGHT = np.float32((100 / 255) ** 2)  # undoes the scale of 8-bit Lab
+_LIGHTNESS_WEIGHT = np.float32(LAB_PER_LEVEL[0] ** 2)  # undoes the scale of 8-bit Lab
 _FALLOFF = np.float32(8.0**-2)  # a Lab distance of 8 leaves a quarter of the weight
 _STEEPNESS = 10
 

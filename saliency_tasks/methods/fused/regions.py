@@ -3,7 +3,6 @@
 from itertools import accumulate
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array
@@ -27,9 +26,7 @@ _SIZES = {
     "deviation": 3,
     "filters": 24,
     "invariant": 3,
-    "barrier": 3,
     "ocltp": 45,
-    "palette": 64,
 }
 ROWS = {
     name: slice(end - size, end)
@@ -73,7 +70,6 @@ def describe(pixels: Pixels, labels: Array) -> Regions:
         "deviation": np.log1p(np.sqrt(np.maximum(squares - colour**2, 0))),
         "filters": np.log(means["filters"] + 0.25),
         "ocltp": np.sqrt(_patterns(pixels, labels)),
-        "palette": np.sqrt(_palette_counts(pixels.lab, labels, count) / areas),
     }
     table = np.concatenate([groups[name] for name in ROWS], dtype=np.float32)
 
@@ -89,13 +85,6 @@ def _patterns(pixels: Pixels, labels: Array) -> Array:
     histograms = texture_histograms(pixels.rgb, labels, bins=27).T.copy()
     opposing = histograms[:, _OPPOSING_PAIRS].reshape(3, 9, 6, -1).mean(axis=1) * 1.5
     return np.concatenate([histograms[:, _OWN_PAIRS].mean(axis=1), *opposing])
-
-
-def _palette_counts(lab: Array, labels: Array, count: int) -> Array:
-    """(64, N) pixels by the quartile of the image's L, a and b in which they lie."""
-    first, second, third = (cv2.equalizeHist(plane) // 64 for plane in cv2.split(lab))
-    codes = (16 * first + 4 * second + third).astype(np.intp) * count + labels
-    return np.bincount(codes.ravel(), minlength=64 * count).reshape(64, count)
 
 
 @kernel

@@ -21,7 +21,7 @@ EPOCHS = 60
 _HEADS: tuple[dict[str, float], ...] = (
     {"apart": 30},
     {"geodesic": 6, "apart": 2},
-    {"lightness": 3, "chroma": 4, "palette": 2},
+    {"lightness": 4, "chroma": 5},
     {"weakest_boundary": 6},
     {},
     {"above": 10, "across": 6},
