@@ -1,5 +1,6 @@
 """One run of a job, step by step. The Prefect flow calls the steps in the order they stand in."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -27,6 +28,7 @@ from flows.results.variants import wanted_by
 from flows.scanning import scan_job
 from flows.settings import Job, dump_job
 from flows.settings.files import HEADER
+from saliency_tasks.kernel import load_runtime
 from saliency_tasks.stage import Stage, in_order
 from storage.cache import Store
 from storage.cache.compaction import compact_if_scattered
@@ -95,6 +97,8 @@ class Session:
             self.engine.workers.start()
 
     def identify(self) -> None:
+        # `gather` needs numba. From here on, this process mostly waits for the workers.
+        threading.Thread(target=load_runtime).start()
         self.engine.identify()
         files = self.engine.samples.files
         parts = {name: keys[:, None] for name, keys in self.engine.samples.digests().items()}

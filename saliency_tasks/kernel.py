@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -33,4 +34,5 @@ def reordering_kernel(function: Function) -> Function:
 
 def load_runtime() -> None:
     """Do now what numba does at its first call, which takes as long as importing it."""
-    cpu_target.target_context.refresh()
+    with global_compiler_lock:
+        cpu_target.target_context.refresh()
