@@ -17,6 +17,9 @@ from flows.clusters.threads import ONE_THREAD
 from tests.clusters import DASK, NO_DASHBOARD, background
 from tests.servers import free_ports
 
+IMAGES = 1000
+SMALL_MB = 8
+
 
 class Cost(NamedTuple):
     batches: int
@@ -25,7 +28,6 @@ class Cost(NamedTuple):
     driver: float
     workers: float
     stored: int  # bytes
-    files: int
 
 
 def run(data: Path, address: str, scheduler: psutil.Process, method: str, **keys: float) -> Cost:
@@ -37,12 +39,12 @@ def run(data: Path, address: str, scheduler: psutil.Process, method: str, **keys
         usage = saliency("run", job, "--scheduler", address)
         spent = sum(scheduler.cpu_times()[:2]) - before
         seconds = summary_of(out)["stage_seconds"]
-        batches = len(list(out.glob("store/commits/evaluate-*/*")))
+        batches = len(list(out.glob(f"store/commits/{method}-*/*")))  # scores get merged
         stored = [f for f in out.glob("store/*/*/**/*") if f.is_file() and "preview" not in str(f)]
         sizes = [file.stat().st_size for file in stored]
     tasks = len(seconds) + 2  # one opens the batch, and one gathers its receipts
     work = sum(seconds.values())
-    return Cost(batches, tasks, spent, usage.driver_seconds, work, sum(sizes), len(sizes))
+    return Cost(batches, tasks, spent, usage.driver_seconds, work, sum(sizes))
 
 
 def main(data: Path) -> None:
@@ -57,9 +59,8 @@ def main(data: Path) -> None:
     ):
         for method in ("fused", "ocltp"):
             run(duts, address, scheduler, method, limit=20)
-            small = run(duts, address, scheduler, method, limit=500, batch_megabytes=2)
-            few = run(duts, address, scheduler, method, limit=500, batch_megabytes=1024)
-            large = run(duts, address, scheduler, method, limit=2500, batch_megabytes=1024)
+            small = run(duts, address, scheduler, method, limit=IMAGES, batch_megabytes=SMALL_MB)
+            few = run(duts, address, scheduler, method, limit=IMAGES, batch_megabytes=1024)
             extra = small.batches - few.batches
             per_batch = (small.scheduler - few.scheduler) / extra
             rows.append(
@@ -68,10 +69,9 @@ def main(data: Path) -> None:
                     "tasks per batch": small.tasks,
                     "scheduler, ms per task": 1e3 * per_batch / small.tasks,
                     "driver, ms per task": 1e3 * (small.driver - few.driver) / extra / small.tasks,
-                    "worker, ms per image": 1e3 * large.workers / 2500,
-                    "megabytes in flight per image": 2 * small.batches / 500,
-                    "stored kilobytes per image": large.stored / 2500 / 1e3,
-                    "files per batch": round((small.files - few.files) / extra),
+                    "worker, ms per image": 1e3 * few.workers / IMAGES,
+                    "megabytes in flight per image": SMALL_MB * small.batches / IMAGES,
+                    "stored kilobytes per image": few.stored / IMAGES / 1e3,
                 }
             )
     print_table([""] * 3, ([name, *(row[name] for row in rows)] for name in rows[0]))

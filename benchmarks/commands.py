@@ -19,7 +19,7 @@ SALIENCY = [sys.executable, "-m", "flows"]
 class Usage:
     seconds: float = 0
     driver_seconds: float = 0  # processor time of the first process, to within one sample
-    driver_bytes: int = 0  # peak resident memory of the first process
+    driver_bytes: int = 0  # peak of the first process, without mapped files, which come and go
     total_bytes: int = 0  # peak of the sum over it and its children
 
 
@@ -36,10 +36,10 @@ def measure(command: list[Any], **environment: str) -> Usage:
         if time.perf_counter() > sampled + 0.1:
             sampled = time.perf_counter()
             with suppress(psutil.Error):
-                own, *others = (p.memory_info().rss for p in [process, *process.children(True)])
+                own, *others = (p.memory_info() for p in [process, *process.children(True)])
                 usage.driver_seconds = sum(process.cpu_times()[:2])
-                usage.driver_bytes = max(usage.driver_bytes, own)
-                usage.total_bytes = max(usage.total_bytes, own + sum(others))
+                usage.driver_bytes = max(usage.driver_bytes, own.rss - own.shared)
+                usage.total_bytes = max(usage.total_bytes, sum(m.rss for m in [own, *others]))
         time.sleep(0.01)
     usage.seconds = time.perf_counter() - start
     if process.returncode:

@@ -19,6 +19,7 @@ COUNTS = {"1": 1, "50": 50, "1,000": 1000, "10,000": 10_000}
 SMALL = (64, 64)
 SHAPES = {"0.12 MP": (300, 400), "1 MP": (866, 1155), "10 MP": (2739, 3652), "24 MP": (4000, 6000)}
 PHOTOS = 50
+MOST_FITTED = 1000  # more would take most of the time of this benchmark
 
 
 def write_part(folder: Path, shape: tuple[int, int], numbers: range) -> None:
@@ -33,36 +34,44 @@ def write_part(folder: Path, shape: tuple[int, int], numbers: range) -> None:
         Folder(folder).write(f"masks/{number:05d}.png", encode_png(mask))
 
 
-def commands(scratch: Path, count: int, shape: tuple[int, int]) -> dict[str, str]:
+def commands(scratch: Path, method: str, count: int, shape: tuple[int, int]) -> dict[str, str]:
     data, out = scratch / "data", scratch / "run"
     parts = [range(0, count // 2), range(count // 2, count)]
     with ProcessPoolExecutor(2) as pool:
         list(pool.map(partial(write_part, data, shape), parts))
     files = sorted((data / "images").iterdir())
-    job = data, "--workers", 2, "--out", out
+    job = data, "-m", method, "--workers", 2, "--out", out
     steps = {
         "plan": ("plan", *job),
         "run": ("run", *job),
         "run again": ("run", *job),
         "report": ("report", out),
         "export": ("export", out),
-        "score": ("score", out / "exports/maps/fused/1", "--masks", data / "masks"),
-        "detect": ("detect", *files, "--out", scratch / "maps"),
+        "score": ("score", out / f"exports/maps/{method}/1", "--masks", data / "masks"),
+        "detect": ("detect", *files, "-m", method, "--out", scratch / "maps"),
     }
-    if count >= 4:
+    if 4 <= count <= MOST_FITTED:
         steps["fit"] = ("fit", data, "--epochs", 1, "--workers", 2, "--out", scratch / "fit")
     usages = {name: saliency(*arguments) for name, arguments in steps.items()}
     shutil.rmtree(scratch)
     return {name: f"{u.seconds:.1f} s, {u.total_bytes / 1e9:.2f} GB" for name, u in usages.items()}
 
 
-def table(title: str, cases: dict[str, tuple[int, tuple[int, int]]]) -> None:
+def table(title: str, method: str, cases: dict[str, tuple[int, tuple[int, int]]]) -> None:
     with TemporaryDirectory() as scratch:
-        columns = [commands(Path(scratch, "case"), *case) for case in cases.values()]
-    rows = ([f"`{name}`", *(column.get(name, "") for column in columns)] for name in columns[-1])
+        columns = [commands(Path(scratch, "case"), method, *case) for case in cases.values()]
+    rows = ([f"`{name}`", *(column.get(name, "") for column in columns)] for name in columns[1])
     print_table([title, *cases], rows)
 
 
 def main(data: Path) -> None:
-    table("images of 64x64", {name: (count, SMALL) for name, count in COUNTS.items()})
-    table(f"{PHOTOS} images of", {name: (PHOTOS, shape) for name, shape in SHAPES.items()})
+    table(
+        "`ocltp`, images of 64x64",
+        "ocltp",
+        {name: (count, SMALL) for name, count in COUNTS.items()},
+    )
+    table(
+        f"`fused`, {PHOTOS} images of",
+        "fused",
+        {name: (PHOTOS, shape) for name, shape in SHAPES.items()},
+    )

@@ -14,6 +14,7 @@ import cloudpickle
 import distributed
 from distributed.utils import sync
 
+from flows.clusters.memory import keep_freed_memory
 from flows.clusters.threads import use_one_thread_per_task
 from flows.engine.failures import describe
 from flows.engine.tasks import Kit
@@ -114,4 +115,5 @@ def _fetch_kit(name: str) -> Kit:
     except Exception as error:
         raise RunFailed(f"a worker cannot load the job's methods: {describe(error)}") from None
     use_one_thread_per_task()
+    keep_freed_memory()
     return kit

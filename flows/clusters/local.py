@@ -26,12 +26,6 @@ from flows.errors import RunFailed
 
 START_ATTEMPTS = 3  # for each worker, with none starting in between
 
-# Results of a few hundred kilobytes would each be mapped, faulted in and unmapped again.
-_KEEP_FREED_MEMORY = {
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-}
-
 
 class LocalWorkers(DaskWorkers):
     """Single-threaded workers that are replaced when they die."""
@@ -86,7 +80,7 @@ class LocalWorkers(DaskWorkers):
 
     def _spawn(self) -> subprocess.Popen[str]:
         scratch = str(self._scratch)
-        environment = {**_KEEP_FREED_MEMORY, **os.environ, **ONE_THREAD, "TMPDIR": scratch}
+        environment = {**os.environ, **ONE_THREAD, "TMPDIR": scratch}
         return children.spawn(
             worker.__name__, str(self._count), scratch, environment=environment, answers=True
         )
