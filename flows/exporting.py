@@ -10,7 +10,7 @@ from flows.clusters.threads import use_one_thread_per_task
 from flows.console import ConsoleProgress
 from flows.engine.engine import Engine
 from flows.engine.planner import Target
-from flows.engine.sources import IMAGE_FILE, LIGHT, File
+from flows.engine.sources import IMAGE_FILE, LIGHT, File, Loader
 from flows.engine.tasks import Delivery, Sink
 from flows.errors import BadSettings
 from flows.results.boxes import write_boxes
@@ -122,7 +122,7 @@ def export_run(
     targets = []
     for kind in pictures:
         if kind == "relit":
-            stage = Stage("export.relit", relit_png, (IMAGE_FILE, LIGHT))
+            stage = Loader("export.relit", relit_png, (IMAGE_FILE, LIGHT))
             targets.append(target(stage, folder / kind, ".png", lights))
             continue
         function, inputs, extension = FROM_MAPS[kind]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from flows.engine.sources import IMAGE_FILE, LIGHT, MASK_FILE, File
+from flows.engine.sources import IMAGE_FILE, LIGHT, MASK_FILE, File, Loader
 from flows.pictures import working_image
 from saliency_tasks.arrays import Array, Image, Map, Mask
 from saliency_tasks.lighting import apply_light
@@ -45,18 +45,18 @@ def boxes_in_image(saliency: Map, image: File, *, ratios: Sequence[str]) -> Arra
     return box_table(saliency, (image.height, image.width), ratios=ratios)
 
 
-PHOTO = Stage("load", load_image, (IMAGE_FILE,), stored=False)
+PHOTO = Loader("load", load_image, (IMAGE_FILE,), stored=False)
 IMAGE = Stage("relight", apply_light, (PHOTO, LIGHT), stored=False)
 """What methods read: the image at the working size, under one light."""
 
-MASK = Stage("mask", load_mask, (MASK_FILE, IMAGE_FILE), stored=False)
-_PREPARED = Stage("mask.prepare", load_prepared_mask, MASK.inputs, stored=False)
-_PREPARED_ALONE = Stage("mask.prepare", load_prepared_mask, (MASK_FILE,), stored=False)
+MASK = Loader("mask", load_mask, (MASK_FILE, IMAGE_FILE), stored=False)
+_PREPARED = Loader("mask.prepare", load_prepared_mask, MASK.inputs, stored=False)
+_PREPARED_ALONE = Loader("mask.prepare", load_prepared_mask, (MASK_FILE,), stored=False)
 
 
 def ready_maps(name: str) -> Stage:
     """The maps of a folder, each at its own size. They come from the source `maps:<name>`."""
-    return Stage(name, load_map, (source(f"maps:{name}"),), stored=False)
+    return Loader(name, load_map, (source(f"maps:{name}"),), stored=False)
 
 
 def scores_of(method: Stage, *, stretch: bool, has_images: bool = True) -> Stage:

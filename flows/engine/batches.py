@@ -8,7 +8,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from flows.engine.planner import Plan
 from flows.engine.samples import Samples
-from flows.engine.sources import IMAGE_FILE, LIGHT
+from flows.engine.sources import IMAGE_FILE, LIGHT, Loader
 from flows.engine.tasks import Batch, Kit, close_batch, open_batch, run_step
 from flows.engine.workers import Graph
 from saliency_tasks.arrays import WORKING_SIDE
@@ -31,7 +31,7 @@ def bytes_in_flight(plan: Plan, samples: Samples) -> np.ndarray:
     total = np.zeros(len(samples), np.float32)
     for stage, step in plan.steps.items():
         each = working * (1 if stage.stored else 3)
-        if stage.inputs and stage.inputs[0].name in samples.files and not stage.inputs[0].function:
+        if isinstance(stage, Loader):
             pixels = samples.files[stage.inputs[0].name].sizes.prod(axis=1, dtype=np.float32)
             # A large image is soon reduced, but takes long. Masks and maps keep their size.
             each = each + (pixels / 4 if stage.inputs[0] == IMAGE_FILE else pixels * 6)

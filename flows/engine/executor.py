@@ -77,7 +77,7 @@ class Executor:
         again = np.zeros(len(self.samples), bool)
         slots = self._slots()
         # Larger batches on larger clusters keep the scheduler's share of the work small.
-        most = self.batch_bytes or np.clip(2 * slots, 96, 1024) * 2.0**20
+        most = self.batch_bytes or np.clip(5 * slots, 96, 2560) * 2.0**20
         batches = cut(bytes_in_flight(plan, self.samples), most=most, slots=slots)
         variants = np.zeros((len(self.samples), 1), bool)
         for step in plan.steps.values():

@@ -32,13 +32,25 @@ class File(NamedTuple):
     digest: bytes
     height: int  # upright
     width: int
+    content: bytes | None = None
+
+    def fetched(self) -> "File":
+        """With its content at hand. What is wrong with the file shows when it is read."""
+        try:
+            return self._replace(content=read_file(self.url))
+        except (BadInput, FileNotFoundError):
+            return self
 
     def read(self) -> bytes:
         """The bytes that the digest stands for, so that no result is filed under a wrong key."""
-        data = read_file(self.url)
+        data = self.content or read_file(self.url)
         if digest_of(data) != self.digest:
             raise BadInput("the file has changed since the run listed it: run the job again")
         return data
+
+
+class Loader(Stage):
+    """A stage that reads the file that is its first input, which may so be fetched ahead."""
 
 
 def key_part_names(stage: Stage) -> list[str]:

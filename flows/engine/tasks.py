@@ -5,18 +5,20 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from flows.engine.failures import describe
-from flows.engine.sources import LIGHT, File, is_lit, keys_of, shelf_of
+from flows.engine.sources import LIGHT, File, Loader, is_lit, keys_of, shelf_of
 from flows.engine.watchdog import watched
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
 from storage.cache import DamagedPack, Keys, Pack, Store
 from storage.cache.lookup import find_keys
 from storage.errors import StorageFault
+from storage.overlap import overlapped
 
 ATTEMPTS = 3  # at an error that may pass
 
@@ -152,8 +154,12 @@ def _compute(
         return
     outputs = {output.recipe: output.values for output in inputs}
     arguments = [_reader(upstream, batch, outputs) for upstream in stage.inputs]
+    variants = np.argwhere(batch.steps[stage.recipe].compute).tolist()
+    if isinstance(stage, Loader):
+        files = batch.files[stage.inputs[0].name]
+        arguments[0] = _fetching_ahead(files, [sample for sample, _ in variants])
     with watched(deadline) as renew:
-        for sample, light in np.argwhere(batch.steps[stage.recipe].compute).tolist():
+        for sample, light in variants:
             renew()
             try:
                 given = [argument(sample, light) for argument in arguments]
@@ -179,6 +185,16 @@ def _reader(
         return lambda sample, light: batch.files[stage.name][sample]
     values, lit = outputs[stage.recipe], is_lit(stage)
     return lambda sample, light: values[sample, light if lit else 0]
+
+
+def _fetching_ahead(
+    files: Mapping[int, File], samples: Sequence[int]
+) -> Callable[[int, int], File]:
+    """Waiting for an object store would take longer than decoding what it sends."""
+    in_turn = [files[sample] for sample in dict.fromkeys(samples)]
+    fetched = overlapped(in_turn[0].url, File.fetched, in_turn, ahead=8)
+    next_file = lru_cache(1)(lambda sample: next(fetched))  # a sample's lights follow one another
+    return lambda sample, light: next_file(sample)
 
 
 def _read(
