@@ -122,8 +122,8 @@ def export_run(
     targets = []
     for kind in pictures:
         if kind == "relit":
-            stage = Loader("export.relit", relit_png, (IMAGE_FILE, LIGHT))
-            targets.append(target(stage, folder / kind, ".png", lights))
+            relit = Loader("export.relit", relit_png, (IMAGE_FILE, LIGHT))
+            targets.append(target(relit, folder / kind, ".png", lights))
             continue
         function, inputs, extension = FROM_MAPS[kind]
         for method in chosen:

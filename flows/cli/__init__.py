@@ -62,6 +62,7 @@ def _options(
 
 def main() -> NoReturn:
     gc.set_threshold(200_000)  # imports would set off collections that find nothing
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own pool keeps what it frees
     status = exit_status(sys.argv[1:])
     with suppress(BrokenPipeError):  # the reader, such as `head`, has seen enough
         sys.stdout.flush()

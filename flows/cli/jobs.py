@@ -28,7 +28,9 @@ def demo(out: Annotated[str, path_option("The output folder.")] = "runs/demo") -
 def run(job: "Job") -> int:
     """Compute maps and scores, reusing whatever the store holds."""
     from flows.api import run as run_job
+    from flows.clusters.memory import return_freed_memory
 
+    return_freed_memory()
     return _print_result(run_job(job))
 
 

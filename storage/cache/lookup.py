@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_AT_ONCE = 16384  # bounds the copies of keys that a search makes
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -19,6 +20,10 @@ class Lookup:
 
     def find(self, wanted: NDArray[Any]) -> NDArray[np.intp]:
         """Where each wanted key stands among the keys, or -1."""
+        parts = np.split(wanted, range(_AT_ONCE, len(wanted), _AT_ONCE))
+        return np.concatenate([self._find(part) for part in parts])
+
+    def _find(self, wanted: NDArray[Any]) -> NDArray[np.intp]:
         rows = np.full(len(wanted), -1)
         folds = _fold(wanted)
         pending = np.argsort(folds)  # in order, the search stays in the processor's cache
