@@ -111,8 +111,7 @@ def export_run(
     engine = result.engine
 
     def target(stage: Stage, place: Folder, extension: str, numbers: np.ndarray) -> Target:
-        wanted = ~engine.everywhere()
-        wanted[:, numbers] = True
+        wanted = engine.variants(lights=numbers)
         sink: Sink = FileSink(place, extension)
         if shards:
             clear_shards(place)

@@ -95,9 +95,7 @@ def _examples(session: Session, rows: np.ndarray) -> list[list[Array]]:
         for light, mirrored in COPIES
     ]
     session.protect([stage for stage, _ in copies])
-    targets = [Target(stage, ~engine.everywhere()) for stage, _ in copies]
-    for target, (_, light) in zip(targets, copies, strict=True):
-        target.wanted[rows, light] = True
+    targets = [Target(stage, engine.variants(rows, light)) for stage, light in copies]
     engine.produce(targets, "Measuring")
     found = [
         {row: value for (row, _), value in engine.fetch(stage, [(r, light) for r in rows]).items()}

@@ -62,7 +62,7 @@ def score_folders(
         engine = Engine(Store(scratch), samples, [Light()], workers, failures=failures)
         engine.identify()
         engine.progress = Listeners([console])
-        engine.produce([Target(m.scores, engine.everywhere()) for m in methods], "Scoring")
+        engine.produce([Target(m.scores, engine.variants()) for m in methods], "Scoring")
         groups = write_scores(engine, methods, tables)
         write_failures(samples, failures, tables)
         details = summarise(engine, methods, groups, time.time() - started)

@@ -24,7 +24,6 @@ from flows.results.result import Result
 from flows.results.saved_maps import SavedMaps
 from flows.results.scores import write_scores
 from flows.results.summary import summarise
-from flows.results.variants import wanted_by
 from flows.scanning import scan_job
 from flows.settings import Job, dump_job
 from flows.settings.files import HEADER
@@ -121,7 +120,7 @@ class Session:
     def targets(self) -> list[Target]:
         engine, targets = self.engine, []
         for method in self.methods:
-            wanted = wanted_by(engine, method)
+            wanted = engine.variants(lights=method.lights)
             targets.append(Target(method.scores, wanted))
             if self.has_boxes:
                 targets.append(Target(method.boxes, wanted))

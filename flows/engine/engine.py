@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -28,9 +29,11 @@ class Engine(Executor):
     def index(self, shelf: str) -> Index:
         return load_index(self.store.shelf(shelf), may_write=not self.read_only)
 
-    def everywhere(self) -> np.ndarray:
-        """The `wanted` of a target for every sample under every light."""
-        return np.ones((len(self.samples), len(self.lights)), bool)
+    def variants(self, rows: Any = slice(None), lights: Any = slice(None)) -> np.ndarray:
+        """The `wanted` of a target, from NumPy indices of samples and lights. By default, all."""
+        wanted = np.zeros((len(self.samples), len(self.lights)), bool)
+        wanted[rows, lights] = True
+        return wanted
 
     def available(self, stage: Stage) -> np.ndarray:
         """The samples that have the files for a stage, and have not failed on the way to it."""
@@ -92,10 +95,8 @@ class Engine(Executor):
                 yield places[found], pack, pack_rows
             if not missing[places].any():
                 return
-            wanted = ~self.everywhere()
-            wanted[rows[missing], lights[missing]] = True
             reused = self.tally.reused.copy()
-            self.produce([Target(stage, wanted)])
+            self.produce([Target(stage, self.variants(rows[missing], lights[missing]))])
             self.tally.reused = reused
             self._recent_index.cache_clear()
         raise self._unreliable_store()

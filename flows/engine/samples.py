@@ -1,6 +1,7 @@
 """A job's images and the files that go with them, as columns: no Python object per image."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flows.engine.sources import DIGEST_BYTES, File
-from storage.arrow import to_fixed_bytes, to_flags
+from storage.arrow import from_texts, to_fixed_bytes, to_flags
 from storage.cache import Keys
 from storage.cache.records import join_keys
 
@@ -34,6 +35,12 @@ class Files:
 
     def file(self, row: int) -> File:
         return File(self.url(row), self.digests[row : row + 1].tobytes(), *self.sizes[row].tolist())
+
+    def only(self, rows: list[int]) -> "Files":
+        few = copy(self)
+        few.urls, few.present = _texts(self.urls, rows), self.present[rows]
+        few.stamps, few.digests, few.sizes = self.stamps[rows], self.digests[rows], self.sizes[rows]
+        return few
 
 
 @dataclass
@@ -62,3 +69,12 @@ class Samples:
 
     def digests(self) -> dict[str, Keys]:
         return {name: files.digests for name, files in self.files.items()}
+
+    def only(self, rows: list[int]) -> "Samples":
+        """A few of the rows, at a cost that does not depend on the rest."""
+        files = {name: each.only(rows) for name, each in self.files.items()}
+        return Samples(_texts(self.names, rows), self.dataset_names, self.datasets[rows], files)
+
+
+def _texts(column: pa.ChunkedArray, rows: list[int]) -> pa.ChunkedArray:
+    return pa.chunked_array([from_texts([column[row].as_py() for row in rows])])

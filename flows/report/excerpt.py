@@ -3,23 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from flows.engine.engine import Engine
 from flows.engine.executor import Tally
 from flows.engine.failures import Failures, NearlyAllFailed
 from flows.engine.planner import Target
 from flows.engine.progress import Listeners
-from flows.engine.samples import Samples
 from flows.engine.sources import keys_of, shelf_of
 from saliency_tasks.arrays import Array
 from saliency_tasks.stage import Stage
-from storage.arrow import from_texts
 
 
 class Request(NamedTuple):
@@ -41,7 +37,7 @@ def fetch_all(engine: Engine, requests: Iterable[Request]) -> Fetched:
     """
     wanted = list(dict.fromkeys(requests))
     rows = sorted({request.row for request in wanted})
-    few = _only(engine.samples, rows)
+    few = engine.samples.only(rows)
     small = replace(engine, samples=few, failures=Failures(), tally=Tally(), progress=Listeners())
     engine.touched.update(request.stage for request in wanted)
     values = _read(small, rows, wanted)
@@ -74,22 +70,10 @@ def _read(engine: Engine, rows: list[int], requests: list[Request]) -> dict[Requ
 
 
 def _produce(engine: Engine, rows: list[int], requests: list[Request]) -> None:
-    targets = []
-    for stage, places, lights in _by_stage(rows, requests):
-        targets.append(Target(stage, ~engine.everywhere()))
-        targets[-1].wanted[places, lights] = True
+    targets = [
+        Target(stage, engine.variants(places, lights))
+        for stage, places, lights in _by_stage(rows, requests)
+    ]
     while True:  # Even if most files are gone, go on with the others.
         with suppress(NearlyAllFailed):
             return engine.produce(targets)
-
-
-def _only(samples: Samples, rows: list[int]) -> Samples:
-    def texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        return pa.chunked_array([from_texts([column[row].as_py() for row in rows])])
-
-    files = {name: copy(each) for name, each in samples.files.items()}
-    for each in files.values():
-        each.urls, each.present = texts(each.urls), each.present[rows]
-        each.stamps, each.digests = each.stamps[rows], each.digests[rows]
-        each.sizes = each.sizes[rows]
-    return Samples(texts(samples.names), samples.dataset_names, samples.datasets[rows], files)

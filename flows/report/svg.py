@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flows.report.plots import Chart, Line
+from flows.report.plots import Axis, Chart, Line
 
 
 class Frame:
@@ -17,16 +17,10 @@ class Frame:
         self.height = self.bottom + 42
 
     def x(self, values: ArrayLike) -> np.ndarray:
-        axis = self._chart.x
-        return np.interp(np.asarray(values), (axis.low, axis.high), (self.left, self.right)).round(
-            1
-        )
+        return _between(self.left, self.right, values, self._chart.x)
 
     def y(self, values: ArrayLike) -> np.ndarray:
-        axis = self._chart.y
-        return np.interp(np.asarray(values), (axis.low, axis.high), (self.bottom, self.top)).round(
-            1
-        )
+        return _between(self.bottom, self.top, values, self._chart.y)
 
     def points(self, x: ArrayLike, y: ArrayLike) -> str:
         pairs = zip(self.x(x).tolist(), self.y(y).tolist(), strict=True)
@@ -35,3 +29,7 @@ class Frame:
     def band(self, line: Line) -> str:
         x, (low, high) = np.asarray(line.x), np.asarray(line.band).T
         return f"{self.points(x, low)} {self.points(x[::-1], high[::-1])}"
+
+
+def _between(start: float, end: float, values: ArrayLike, axis: Axis) -> np.ndarray:
+    return np.interp(np.asarray(values), (axis.low, axis.high), (start, end)).round(1)

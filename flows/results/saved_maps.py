@@ -12,7 +12,6 @@ from flows.engine.planner import Target
 from flows.engine.sources import IMAGE_FILE, File, keys_of
 from flows.engine.tasks import Delivery
 from flows.pipeline import Method
-from flows.results.variants import wanted_by
 from saliency_tasks.arrays import Map, resize
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
@@ -66,7 +65,7 @@ class SavedMaps:
             ledger = np.load(io.BytesIO(self._folder.read(LEDGER)))
         except FileNotFoundError:
             ledger = np.empty(0, "S16")
-        self._wanted = wanted_by(self._engine, self._method)
+        self._wanted = self._engine.variants(lights=self._method.lights)
         if len(ledger):
             written = Lookup(ledger)
             for rows, light, _, entries in self._entries():

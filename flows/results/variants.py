@@ -17,16 +17,10 @@ VARIANT_FIELDS = [
 ]
 
 
-def wanted_by(engine: Engine, method: Method) -> np.ndarray:
-    """The `wanted` of a target for all samples under the method's lights."""
-    wanted = ~engine.everywhere()
-    wanted[:, method.lights] = True
-    return wanted
-
-
 def variants_of(engine: Engine, method: Method, stage: Stage) -> tuple[np.ndarray, np.ndarray]:
     """The sample and light numbers for which a stage of the method can be had."""
-    rows, lights = np.nonzero(wanted_by(engine, method) & engine.available(stage)[:, None])
+    wanted = engine.variants(lights=method.lights)
+    rows, lights = np.nonzero(wanted & engine.available(stage)[:, None])
     return rows.astype(np.int32), lights.astype(np.int16)
 
 
