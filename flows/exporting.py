@@ -1,17 +1,18 @@
 """Writing a run's results out as pictures, in folders or WebDataset shards."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
+from dask.system import CPU_COUNT
 
-from flows.clusters.threads import use_one_thread_per_task
+from flows.clusters.pools import pool_for
 from flows.console import ConsoleProgress
 from flows.engine.engine import Engine
 from flows.engine.planner import Target
 from flows.engine.sources import IMAGE_FILE, LIGHT, File, Loader
 from flows.engine.tasks import Delivery, Sink
+from flows.engine.workers import Pool
 from flows.errors import BadSettings
 from flows.results.boxes import write_boxes
 from flows.results.files import BOXES_FILE, FAILURES_FILE, SCORES_FILE, SUMMARY_FILE
@@ -128,9 +129,9 @@ def export_run(
         for method in chosen:
             stage = Stage(f"export.{kind}", function, (method.map, *inputs))
             targets.append(target(stage, folder / kind / method.name, extension, method.lights))
-    use_one_thread_per_task()
     engine.progress.append(ConsoleProgress())
-    with closing(engine.workers):
+    with pool_for(sum(int(each.wanted.sum()) for each in targets), CPU_COUNT) as pool:
+        engine.workers = Pool(pool)
         engine.produce(targets, "Exporting")
         if has_boxes:
             write_boxes(engine, [replace(m, boxes=boxes_of(m.map, ratios)) for m in chosen], folder)

@@ -1,15 +1,15 @@
-"""Scoring folders of ready maps against a folder of masks, in this process."""
+"""Scoring folders of ready maps against a folder of masks."""
 
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from dask.system import CPU_COUNT
 
-from flows.clusters.threads import use_one_thread_per_task
+from flows.clusters.pools import pool_for
 from flows.console import ConsoleProgress
 from flows.engine.engine import Engine
 from flows.engine.failures import Failures
@@ -17,7 +17,7 @@ from flows.engine.planner import Target
 from flows.engine.progress import Listeners
 from flows.engine.samples import Files, Samples
 from flows.engine.sources import MASK_FILE
-from flows.engine.workers import Threads
+from flows.engine.workers import Pool
 from flows.errors import BadSettings
 from flows.inspection.failures import failures_by_cause
 from flows.pipeline import Method
@@ -53,13 +53,13 @@ def score_folders(
         saliency = ready_maps(name)
         scores = scores_of(saliency, stretch=stretch, has_images=False)
         methods.append(Method(name, saliency, scores, boxes_of(saliency, ()), np.arange(1)))
-    use_one_thread_per_task()
-    with TemporaryDirectory() as scratch, closing(Threads()) as workers:
+    count = len(samples) * len(methods)
+    with TemporaryDirectory() as scratch, pool_for(count, CPU_COUNT) as pool:
         tables = Folder(out or scratch)
         if exists(tables, JOB_FILE):
             raise BadSettings(f"{tables.url} holds a job's results: use another --out")
         claim_files(tables, SCORING_FILES)
-        engine = Engine(Store(scratch), samples, [Light()], workers, failures=failures)
+        engine = Engine(Store(scratch), samples, [Light()], Pool(pool), failures=failures)
         engine.identify()
         engine.progress = Listeners([console])
         engine.produce([Target(m.scores, engine.variants()) for m in methods], "Scoring")

@@ -1,11 +1,15 @@
-"""What the engine needs from whatever runs its graphs, and the simplest such thing."""
+"""What the engine needs from whatever runs its graphs, and the simplest such things."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, NamedTuple, Protocol
 
+import cloudpickle
 import dask.local
 from dask.system import CPU_COUNT
 
@@ -37,12 +41,11 @@ class Workers(Protocol):
     def close(self) -> None: ...
 
 
-class Threads:
-    """Threads of this process: nothing to start, but no protection from a crash or a hang."""
+class Pool:
+    """An executor's threads or processes: no scheduler to start, but no protection from a hang."""
 
-    def __init__(self, slots: int = CPU_COUNT) -> None:
-        self.slots = slots
-        self._pool = ThreadPoolExecutor(slots)
+    def __init__(self, executor: Executor, slots: int = CPU_COUNT) -> None:
+        self._executor, self.slots = executor, slots
 
     def start(self) -> None:
         pass
@@ -50,10 +53,26 @@ class Threads:
     @contextmanager
     def share(self, kit: Kit) -> Iterator[Callable[[], Kit]]:
         unwatched = replace(kit, deadline=None)
-        yield lambda: unwatched
+        if isinstance(self._executor, ThreadPoolExecutor):
+            yield lambda: unwatched
+            return
+        with NamedTemporaryFile(prefix="saliency-") as file:
+            cloudpickle.dump(unwatched, file)
+            file.flush()
+            yield partial(_load_kit, file.name)
 
     def submit(self, graph: Graph) -> Future[Any]:
-        return self._pool.submit(dask.local.get_sync, graph.tasks, graph.result)
+        return self._executor.submit(dask.local.get_sync, graph.tasks, graph.result)
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._executor.shutdown(cancel_futures=True)
+
+
+class Threads(Pool):
+    def __init__(self, slots: int = CPU_COUNT) -> None:
+        super().__init__(ThreadPoolExecutor(slots), slots)
+
+
+@lru_cache(1)
+def _load_kit(path: str) -> Kit:
+    return cloudpickle.loads(Path(path).read_bytes())
