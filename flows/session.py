@@ -127,8 +127,7 @@ class Session:
             if method.map.stored and (self.job.keep != "scores" or not self._has_other_results):
                 # Scored images have their maps made on the way.
                 unscored = engine.available(method.map) & ~engine.available(method.scores)
-                if unscored.any():  # a target is stored, whatever `keep` says
-                    targets.append(Target(method.map, wanted & unscored[:, None]))
+                targets.append(Target(method.map, wanted & unscored[:, None]))
         if self.job.save_maps:
             self._saved_maps = [SavedMaps(engine, m, self.out / "maps") for m in self.methods]
         return targets + [maps.target() for maps in self._saved_maps]

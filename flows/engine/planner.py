@@ -75,11 +75,11 @@ def make_plan(
         if stage.function is None:
             continue
         nothing = np.zeros_like(demand[stage])
-        keep = stage in to_store or keeps(stage)
-        values = in_hand.pop(stage, nothing)
-        compute = values | to_store.pop(stage, nothing)
+        may_be_stored = stage.stored or stage in to_store or keeps(stage)
+        values, asked_for = in_hand.pop(stage, nothing), to_store.pop(stage, nothing)
+        compute = values | asked_for
         packs, pack_ids = None, []
-        if (keep or stage.stored) and compute.any() and (index := index_of(stage)).pack_ids:
+        if may_be_stored and compute.any() and (index := index_of(stage)).pack_ids:
             packs, pack_ids = np.full(compute.shape, -1, np.int32), index.pack_ids
             packs[compute] = index.locate(keys_of(stage, key_parts, *np.nonzero(compute)))
             compute &= packs < 0
@@ -87,10 +87,11 @@ def make_plan(
         for upstream in stage.inputs:
             _include(in_hand, upstream, compute)
             _include(demand, upstream, demand[stage])
-        if keep or stage.stored:
+        if may_be_stored:
             plan.reused[stage] = int((demand[stage] & ~compute).sum())
         del demand[stage]
-        step = Step.of(compute, packs, pack_ids, keep=keep, sink=sinks.get(stage))
+        keep = compute if keeps(stage) else compute & asked_for
+        step = Step.of(compute, keep, packs, pack_ids, sinks.get(stage))
         if step.active.any():
             plan.steps[stage] = step
     plan.steps = dict(reversed(plan.steps.items()))

@@ -43,23 +43,22 @@ class Step:
     """One stage's part in a plan or a batch. Arrays are (samples, lights), or (samples, 1)."""
 
     compute: np.ndarray
+    keep: np.ndarray  # what of that to store
     packs: np.ndarray | None  # the keys of `pack_ids` to read from, and -1 elsewhere
     pack_ids: Mapping[int, str]
-    keep: bool
     sink: Sink | None
 
     @classmethod
     def of(
         cls,
         compute: np.ndarray,
+        keep: np.ndarray,
         packs: np.ndarray | None,
         pack_ids: Sequence[str] | Mapping[int, str],
-        *,
-        keep: bool,
         sink: Sink | None,
     ) -> "Step":
         used = [] if packs is None else np.unique(packs[packs >= 0]).tolist()
-        return cls(compute, packs if used else None, {n: pack_ids[n] for n in used}, keep, sink)
+        return cls(compute, keep, packs if used else None, {n: pack_ids[n] for n in used}, sink)
 
     @property
     def active(self) -> np.ndarray:
@@ -67,7 +66,7 @@ class Step:
 
     def for_rows(self, rows: np.ndarray) -> "Step":
         packs = None if self.packs is None else self.packs[rows]
-        return Step.of(self.compute[rows], packs, self.pack_ids, keep=self.keep, sink=self.sink)
+        return Step.of(self.compute[rows], self.keep[rows], packs, self.pack_ids, self.sink)
 
 
 @dataclass(frozen=True)
@@ -132,9 +131,9 @@ def run_step(recipe: str, batch: Batch, *inputs: Output) -> Output:
     results = _compute(stage, batch, inputs, receipt, kit.deadline)
     if not step.sink:
         values = dict(results)
-        if step.keep and values:
-            keys = keys_of(stage, batch.key_parts, *np.array(list(values)).T)
-            kit.store.shelf(shelf_of(stage)).write(Pack.of(keys, list(values.values())))
+        if kept := [variant for variant in values if step.keep[variant]]:
+            keys = keys_of(stage, batch.key_parts, *np.array(kept).T)
+            kit.store.shelf(shelf_of(stage)).write(Pack.of(keys, [values[each] for each in kept]))
         values.update(_read(stage, batch, kit.store, receipt))
     elif not any(earlier.damaged for earlier in receipts.values()):  # else the batch comes again
         with closing(results):  # or a sink that raises would leave the watchdog armed

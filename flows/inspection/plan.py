@@ -85,7 +85,7 @@ def _assume_new(engine: Engine) -> None:
 def _why(engine: Engine, stage: Stage, step: Step, stored_names: set[str]) -> str:
     if step.sink:
         return "its files are missing or outdated"
-    if not step.keep:
+    if not step.keep.any():
         return "it is not stored, and a later stage needs it"
     stored = engine.index(shelf_of(stage)).keys
     if not len(stored):
@@ -106,9 +106,8 @@ def _why(engine: Engine, stage: Stage, step: Step, stored_names: set[str]) -> st
 
 
 def _bytes(engine: Engine, stage: Stage, step: Step, pixels: np.ndarray) -> int:
-    if not step.keep:
+    if not (count := int(step.keep.sum())):
         return 0
-    count = int(step.compute.sum())
     index = engine.index(shelf_of(stage))
     if index.pack_ids:
         example = sum(entry.size for entry in index.shelf.packs.list(index.pack_ids[-1]))
@@ -116,4 +115,4 @@ def _bytes(engine: Engine, stage: Stage, step: Step, pixels: np.ndarray) -> int:
     if stage.name in BYTES_PER_ROW:
         return count * BYTES_PER_ROW[stage.name]
     each = BYTES_PER_PIXEL.get(stage.name, USUAL_BYTES_PER_PIXEL)
-    return int(each * (step.compute.sum(axis=1) @ pixels))
+    return int(each * (step.keep.sum(axis=1) @ pixels))

@@ -138,6 +138,13 @@ def test_what_is_kept_decides_what_a_fusion_reuses(run, keep, computed):
     assert run(keep=keep, methods="mean:of=ft+centre").details["computed"].keys() == computed
 
 
+def test_keeping_scores_stores_only_the_maps_of_images_without_a_mask(run, tmp_path):
+    (tmp_path / "data/masks/0002.png").unlink()
+    assert work(run(keep="scores")) == {"ft": 4, "evaluate": 3}
+    assert work(run(keep="scores")) == {}
+    assert work(run(keep="scores", stretch=False)) == {"ft": 3, "evaluate": 3}
+
+
 def test_a_limit_takes_the_first_and_the_rest_follow(run):
     assert list(run(limit=3).scores.image) == ["0000.png", "0001.png", "0002.png"]
     assert work(run()) == {"ft": 1, "evaluate": 1}
