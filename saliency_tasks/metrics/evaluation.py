@@ -25,7 +25,8 @@ def evaluate(saliency: Map, prepared: PreparedMask, *, stretch: bool = True) -> 
         raise ValueError(f"a map must be uint8 (H, W), not {saliency.dtype} {saliency.shape}")
     saliency = read_only(resize(saliency, prepared.shape))
     lanes = np.zeros((4, _LANES, 2 * LEVELS), np.uint32)
-    _count(saliency, read_only(prepared.cost), *prepared.split, lanes)
+    cells = np.empty(saliency.shape[1], np.uint16)
+    _count(saliency, read_only(prepared.cost), *prepared.split, cells, lanes.reshape(4, -1))
     by_quadrant = lanes.sum(axis=1, dtype=np.uint32).astype(np.int64).reshape(4, 2, LEVELS)
     counts = by_quadrant.sum(axis=0)
 
@@ -59,12 +60,16 @@ def _stretched_levels(low: int, high: int) -> Array:
 
 
 @kernel
-def _count(saliency: Array, cost: Array, split_y: int, split_x: int, counts: Array) -> None:
+def _count(
+    saliency: Array, cost: Array, split_y: int, split_x: int, cells: Array, counts: Array
+) -> None:
+    """Count by quadrant, then lane, class and value. Finding a row's cells first vectorises."""
     height, width = saliency.shape
     for y in range(height):
+        for x in range(width):
+            cells[x] = (2 * (x & (_LANES - 1)) + (cost[y, x] == 0)) * LEVELS + saliency[y, x]
         for side in range(2):
-            start, stop = (split_x, width) if side else (0, split_x)
-            values, costs = saliency[y][start:stop], cost[y][start:stop]
-            tables = counts[2 * (y >= split_y) + side]
-            for x in range(len(values)):
-                tables[x & (_LANES - 1), np.uint16(values[x] + LEVELS * (costs[x] == 0))] += 1
+            part = cells[split_x:] if side else cells[:split_x]
+            table = counts[2 * (y >= split_y) + side]
+            for x in range(len(part)):
+                table[part[x]] += 1

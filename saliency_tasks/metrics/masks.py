@@ -7,11 +7,10 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Mask
 from saliency_tasks.kernel import kernel
+from saliency_tasks.metrics.cost import COST_ONE, false_alarm_cost
 
 REACH = 3
 """The radius of the blur in the weighted F-measure."""
-COST_ONE = 2**15 - 1
-_HALVING_DISTANCE = 5
 
 # Every step that can lead from within the blur's reach to the nearest object pixel. Among equally
 # long steps the leftmost and then the topmost comes first, as in SciPy's distance transform.
@@ -61,7 +60,7 @@ def prepare_mask(mask: Mask) -> PreparedMask:
         far = np.full(mask.shape, 2 * COST_ONE, np.uint16)
         no_halo = np.empty((2, 0), np.int32)
         return PreparedMask(far, 2 * COST_ONE * far.size, (0, 0), (0, 0, 0, 0), no_halo)
-    cost = _false_alarm_cost(inside)
+    cost = false_alarm_cost(inside)
     tight = inside[top : top + height, left : left + width]
     split = _centroid(tight, top, axis=1) + 1, _centroid(tight, left, axis=0) + 1
     halo = _halo(tight, top, left, mask.shape)
@@ -73,22 +72,8 @@ def _centroid(tight: Array, start: int, *, axis: int) -> int:
     return round(int(counts @ np.arange(start, start + len(counts))) / int(counts.sum()))
 
 
-def _false_alarm_cost(inside: Array) -> Array:
-    outside = inside ^ 1
-    values: Array = cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    # Beyond this the cost is 2 to the last bit, and the exponential would crawl through denormals.
-    np.minimum(values, 20 * _HALVING_DISTANCE, out=values)
-    values *= np.float32(-np.log(2) / _HALVING_DISTANCE)
-    np.exp(values, out=values)
-    values *= -COST_ONE
-    values += 2 * COST_ONE + 0.5
-    cost = values.astype(np.uint16)
-    cost *= outside
-    return cost
-
-
 def _halo(tight: Array, top: int, left: int, shape: tuple[int, ...]) -> Array:
-    grown = np.pad(tight, REACH)
+    grown = cv2.copyMakeBorder(tight, REACH, REACH, REACH, REACH, cv2.BORDER_CONSTANT)
     near = cv2.dilate(grown, np.ones((2 * REACH + 1,) * 2, np.uint8)) - grown
     # The blur sees no error beyond the image's edges.
     near[: max(REACH - top, 0)] = near[shape[0] - top + REACH :] = 0

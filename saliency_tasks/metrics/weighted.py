@@ -5,7 +5,8 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Map
 from saliency_tasks.kernel import reordering_kernel
-from saliency_tasks.metrics.masks import COST_ONE, REACH, PreparedMask
+from saliency_tasks.metrics.cost import COST_ONE
+from saliency_tasks.metrics.masks import REACH, PreparedMask
 from saliency_tasks.views import read_only
 
 _TAPS = 2 * REACH + 1

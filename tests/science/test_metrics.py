@@ -6,10 +6,12 @@ from importlib import import_module
 import cv2
 import numpy as np
 import pytest
+from scipy.ndimage import distance_transform_edt
 from scipy.stats import mannwhitneyu
 
 from saliency_tasks import score
 from saliency_tasks.metrics import METRICS, SUMMARY_METRICS, Totals, evaluate, prepare_mask
+from saliency_tasks.metrics.cost import COST_ONE
 
 py_sod_metrics = pytest.importorskip("py_sod_metrics")  # not in the extra from Python 3.14
 reference_scores = import_module("benchmarks.scoring").reference_scores
@@ -86,6 +88,15 @@ def test_an_object_in_the_last_row_of_any_size_is_scored(shape):
     scores = score(mask, mask)
     assert all(0 <= value <= 2 for value in scores.values())
     assert [scores[name] for name in ("s_measure", "weighted_f", "max_f")] == pytest.approx([1] * 3)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 700), (700, 1), (200, 128), (190, 391), (3, 70_000)])
+@pytest.mark.parametrize("specks", [1, 4, 300])
+def test_false_alarms_cost_by_their_exact_distance_near_and_far(shape, specks):
+    mask = np.zeros(shape, bool)
+    mask.flat[np.random.default_rng(specks).integers(mask.size, size=specks)] = True
+    expected = ~mask * (2 - 0.5 ** (distance_transform_edt(~mask) / 5))
+    np.testing.assert_allclose(prepare_mask(mask).cost, expected * COST_ONE, rtol=0, atol=0.51)
 
 
 def test_a_flat_quadrant_scores_alike_at_every_level():
