@@ -86,11 +86,17 @@ def _encode(planes: Array, stride: int, bins: int, codes: Array) -> None:
 @kernel
 def _count(codes: Array, labels: Array, bins: int, counts: Array) -> None:
     # Flat, and with the pair last, so that its nine offsets are constants and need no registers.
-    for y in range(labels.shape[0]):
-        for x in range(labels.shape[1]):
-            region = labels[y, x] * np.uint64(bins * PAIRS)
-            for pair in range(PAIRS):
-                counts[region + codes[pair, y, x] * np.uint64(PAIRS) + np.uint64(pair)] += 1
+    # Two distant pixels at a time, since neighbours would wait on the same counters.
+    height, width = labels.shape
+    half = (width + 1) // 2
+    for y in range(height):
+        for first in range(half):
+            for x in (np.uint64(first), np.uint64(first + half)):
+                if x < np.uint64(width):
+                    region = labels[y, x] * np.uint64(bins * PAIRS)
+                    for pair in range(PAIRS):
+                        cell = codes[pair, y, x] * np.uint64(PAIRS) + np.uint64(pair)
+                        counts[region + cell] += 1
 
 
 @kernel
