@@ -3,12 +3,11 @@
 from functools import lru_cache
 from statistics import NormalDist
 
-import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image
 from saliency_tasks.lighting import KINDS
-from saliency_tasks.lighting.tables import generator_for, look_up
+from saliency_tasks.lighting.tables import generator_for, look_up, look_up_channels
 from saliency_tasks.srgb import LINEAR, encode
 
 _FULL_WELL = 1000  # electrons at white: a small sensor
@@ -37,14 +36,14 @@ def _noisy_values(factor: float) -> Array:
 
 def gamma(image: Image, power: float) -> Image:
     """Raise the sRGB values, taken in [0, 1], to a power."""
-    return cv2.LUT(image, np.rint(255 * (np.arange(256) / 255) ** power).astype(np.uint8))
+    curve = np.rint(255 * (np.arange(256) / 255) ** power).astype(np.uint8)
+    return look_up_channels(np.array([curve] * 3), image)
 
 
 def temperature(image: Image, kelvin: float) -> Image:
     """Swap daylight for a black body's light of the same luminance."""
     gains = _planck(kelvin) / _planck(KINDS["temperature"].neutral)
-    table = encode(np.outer(LINEAR, gains / (gains @ _LUMINANCE)))
-    return cv2.LUT(image, table[np.newaxis])
+    return look_up_channels(encode(np.outer(gains / (gains @ _LUMINANCE), LINEAR)), image)
 
 
 def _planck(kelvin: float) -> Array:

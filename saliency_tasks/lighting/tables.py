@@ -20,7 +20,21 @@ def look_up(table: Array, keys: Array, image: Image) -> Image:
     return result
 
 
+def look_up_channels(table: Array, image: Image) -> Image:
+    """`table[channel, image]`, for a uint8 (3, 256) table. `cv2.LUT` is slower."""
+    result = np.empty(image.shape, np.uint8)
+    _look_up_channels(read_only(table), read_only(image).ravel(), result.ravel())
+    return result
+
+
 @kernel
 def _look_up(table: Array, keys: Array, values: Array, result: Array) -> None:
     for index in range(len(values)):
         result[index] = table[keys[index], values[index]]
+
+
+@kernel
+def _look_up_channels(table: Array, values: Array, result: Array) -> None:
+    for pixel in range(len(values) // 3):
+        for channel in range(3):
+            result[3 * pixel + channel] = table[channel, values[3 * pixel + channel]]
