@@ -14,10 +14,12 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, to_map
+from saliency_tasks.kernel import kernel
 from saliency_tasks.regions.felzenszwalb import felzenszwalb
 from saliency_tasks.regions.palette import Palette, find_palette, smooth_over_colours
 from saliency_tasks.stage import Stage
 from saliency_tasks.superpixels import paint_map, pairwise_distances, region_centroids, region_count
+from saliency_tasks.views import read_only
 
 SPATIAL_VARIANCE = 0.4
 CENTRE_BIAS = 9
@@ -71,9 +73,8 @@ def _refined(contrast: Array, labels: Array, histograms: Array, palette: Palette
     columns = _histograms(labels, np.arange(width), count, width)
     off_centre = (_deviation(rows, (height - 1) / 2) / height) ** 2
     off_centre += (_deviation(columns, (width - 1) / 2) / width) ** 2
-    contact = _contact(rows, strip_y) / _extent(columns) + _contact(columns, strip_x) / _extent(
-        rows
-    )
+    contact = _contact(rows, strip_y) / _extent(columns)
+    contact += _contact(columns, strip_x) / _extent(rows)
     foreground = contact <= BORDER_CONTACT
     by_region = to_map(contrast * np.exp(-CENTRE_BIAS * off_centre)) * foreground
 
@@ -89,8 +90,10 @@ def _refined(contrast: Array, labels: Array, histograms: Array, palette: Palette
 
 def _histograms(labels: Array, values: Array, regions: int, bins: int) -> Array:
     """How many pixels of each region have each value, as float32 (regions, bins)."""
-    cells = labels.astype(np.intp) * bins + values
-    return np.bincount(cells.ravel(), minlength=regions * bins).reshape(-1, bins).astype(np.float32)
+    counts = np.zeros((regions, bins), np.int32)
+    values = np.broadcast_to(values.astype(np.uint16), labels.shape)
+    _count(read_only(labels).ravel(), read_only(values).ravel(), counts)
+    return counts.astype(np.float32)
 
 
 def _deviation(profiles: Array, origin: Array | float) -> Array:
@@ -108,3 +111,9 @@ def _extent(profiles: Array) -> Array:
 def _contact(profiles: Array, strip: int) -> Array:
     """The length for which each region follows the two borders that end this axis."""
     return (profiles[:, :strip] + profiles[:, -strip:]).sum(axis=1) / strip
+
+
+@kernel
+def _count(labels: Array, values: Array, counts: Array) -> None:
+    for pixel in range(len(labels)):
+        counts[labels[pixel], values[pixel]] += 1

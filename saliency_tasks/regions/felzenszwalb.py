@@ -37,29 +37,28 @@ def _sorted_edges(planes: Array) -> Array:
     _, height, width = planes.shape
     count = sum((height - down) * (width - abs(right)) for down, right in _STEPS)
     edges = np.empty(count, [("code", "<u4"), ("weight", "<f4")])
-    _weigh_edges(planes, edges.view(np.uint32), edges.view(np.float32))
+    _weigh_edges(planes.reshape(3, -1), height, width, edges.view(np.uint64))
     # Positive floats order as their bits do, and NumPy sorts plain integers with vector code.
-    edges.view("<u8").sort()
+    edges.view(np.uint64).sort()
     return edges
 
 
 @kernel
-def _weigh_edges(planes: Array, codes: Array, weights: Array) -> None:
-    _, height, width = planes.shape
-    start = 0
+def _weigh_edges(planes: Array, height: int, width: int, edges: Array) -> None:
+    filled = 0
     for step in range(4):
         down, right = _STEPS[step]
-        left, length = max(0, -right), width - abs(right)
+        length = width - abs(right)
         for y in range(height - down):
-            here, there = planes[:, y, left:], planes[:, y + down, left + right :]
-            row_codes, row_weights = codes[start:], weights[start:]
+            first = y * width + max(0, -right)
             for x in range(length):
-                a = here[0, x] - there[0, x]
-                b = here[1, x] - there[1, x]
-                c = here[2, x] - there[2, x]
-                row_codes[2 * x] = 4 * (y * width + left + x) + step
-                row_weights[2 * x + 1] = math.sqrt(a * a + b * b + c * c)
-            start += 2 * length
+                here, there = np.uint64(first + x), np.uint64(first + x + down * width + right)
+                a = planes[0, here] - planes[0, there]
+                b = planes[1, here] - planes[1, there]
+                c = planes[2, here] - planes[2, there]
+                bits = np.float32(math.sqrt(a * a + b * b + c * c)).view(np.uint32)
+                edges[np.uint64(filled + x)] = np.int64(bits) << 32 | 4 * (first + x) + step
+            filled += length
 
 
 @kernel

@@ -16,11 +16,13 @@ def singletons(count: int) -> Array:
 @kernel
 def find_root(parents: Array, node: np.uint32) -> np.uint32:
     """The root of `node`, whose path is shortened on the way."""
-    parent = parents[node]
-    while parents[parent] != parent:
-        parents[node] = parents[parent]
-        node, parent = parent, parents[parent]
-    return parent
+    # Nearly every path is this short, and steps without a branch cannot be mispredicted.
+    root = parents[parents[parents[node]]]
+    while parents[root] != root:
+        parents[root] = parents[parents[root]]
+        root = parents[root]
+    parents[node] = root
+    return root
 
 
 def number_sets(parents: Array) -> Array:

@@ -43,21 +43,26 @@ def merge_by_scale(labels: Array, colours: Array, scales: Iterable[int]) -> Iter
 def holds_square(labels: Array, side: int) -> Array:
     """Which regions contain a square of `side` pixels, as bool (n,)."""
     found = np.zeros(region_count(labels), bool)
-    _mark_squares(labels, side, np.zeros(labels.shape[1], np.int32), found)
+    _mark_squares(labels, side, np.zeros(labels.shape[1], np.uint16), found)
     return found
 
 
 def touching_pairs(labels: Array) -> Array:
     """The regions that share a pixel edge, as uint16 (pairs, 2), each pair once."""
-    pairs = np.empty((2 * labels.size, 2), np.uint16)
-    return _distinct(pairs[: _list_borders(labels, pairs)])
+    keys = np.empty(2 * labels.size, np.uint32)
+    return _distinct(keys[: _list_borders(labels, keys)])
 
 
-def _distinct(pairs: Array) -> Array:
-    low, high = np.minimum(*pairs.T), np.maximum(*pairs.T)
-    keys = np.sort((high.astype(np.uint32) << 16 | low)[low != high])
-    keys = np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
-    return keys.view(np.uint16).reshape(-1, 2)
+def _regrouped(neighbours: Array, groups: Array) -> Array:
+    """The pairs of `groups` that the touching pairs of regions lead to."""
+    keys = np.empty(len(neighbours), np.uint32)
+    return _distinct(keys[: _list_group_borders(neighbours, groups, keys)])
+
+
+def _distinct(keys: Array) -> Array:
+    """Each pair once, from their keys. `np.unique` is several times slower."""
+    keys.sort()
+    return keys[: _drop_repeats(keys)].view(np.uint16).reshape(-1, 2)
 
 
 def _groups(layer: Layer, large: Array) -> Array:
@@ -78,7 +83,7 @@ def _merged(layer: Layer, groups: Array) -> Layer:
         paint(layer.labels, groups),
         areas,
         np.stack(sums, axis=1) / areas[:, None],
-        _distinct(groups.take(layer.neighbours)),
+        _regrouped(layer.neighbours, groups),
         groups.take(layer.holders),
     )
 
@@ -88,11 +93,11 @@ def _mark_squares(labels: Array, side: int, heights: Array, found: Array) -> Non
     for y in range(len(labels)):
         row, above = labels[y], labels[max(y - 1, 0)]
         for x in range(len(row)):
-            heights[x] = heights[x] + 1 if row[x] == above[x] else 1
+            heights[x] = heights[x] * (row[x] == above[x]) + 1
         # A square is `side` columns of one label, each `side` high. It cannot lie between probes.
         for probe in range(side - 1, len(row), side):
             label = row[probe]
-            if heights[probe] < side or found[label]:
+            if (heights[probe] < side) | found[label]:
                 continue
             first, end = probe, probe + 1
             while first > 0 and row[first - 1] == label and heights[first - 1] >= side:
@@ -103,7 +108,12 @@ def _mark_squares(labels: Array, side: int, heights: Array, found: Array) -> Non
 
 
 @kernel
-def _list_borders(labels: Array, pairs: Array) -> int:
+def _pair_key(one: int, other: int) -> int:
+    return max(one, other) << 16 | min(one, other)
+
+
+@kernel
+def _list_borders(labels: Array, keys: Array) -> int:
     height, width = labels.shape
     count = 0
     for y in range(height):
@@ -111,8 +121,28 @@ def _list_borders(labels: Array, pairs: Array) -> int:
         for x in range(width):
             # Always write and advance by the comparison: a branch here cannot be predicted.
             for other in (row[min(x + 1, width - 1)], below[x]):
-                pairs[count, 0], pairs[count, 1] = row[x], other
+                keys[count] = _pair_key(row[x], other)
                 count += row[x] != other
+    return count
+
+
+@kernel
+def _list_group_borders(pairs: Array, groups: Array, keys: Array) -> int:
+    count = 0
+    for pair in range(len(pairs)):
+        one, other = groups[pairs[pair, 0]], groups[pairs[pair, 1]]
+        keys[count] = _pair_key(one, other)
+        count += one != other
+    return count
+
+
+@kernel
+def _drop_repeats(keys: Array) -> int:
+    count, previous = 0, -1
+    for key in keys:
+        keys[count] = key
+        count += key != previous
+        previous = key
     return count
 
 
