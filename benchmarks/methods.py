@@ -15,7 +15,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from benchmarks.timing import print_table, reference_slico, sample, seconds_each, use_one_core
+from benchmarks.three_sizes import COLUMNS, at_three_sizes, milliseconds
+from benchmarks.timing import print_table, reference_slico, seconds_each, use_one_core
 from saliency_tasks import detect
 from saliency_tasks.registry import METHODS, method_parameters
 from storage.decoding import decode_image
@@ -25,14 +26,12 @@ Detector = Callable[[np.ndarray], Any]
 
 def main(data: Path) -> None:
     use_one_core()
-    photos = sample(data / "ECSSD" / "images", 10)
-    usual, tiny = resized(photos, (400, 300)), resized(photos, (64, 64))
-    huge = resized(photos[:1], (6000, 4000))
-    unit = seconds_each(reference_slico, usual)
+    photos = at_three_sizes(data / "ECSSD" / "images")
+    unit = 1000 * seconds_each(reference_slico, photos[1])
 
     def row(name: str, function: Callable[[Any], Any], prepare: Detector = np.asarray) -> list:
-        seconds = [seconds_each(function, list(map(prepare, each))) for each in (usual, tiny, huge)]
-        return [name, seconds[0] / unit, *(1000 * each for each in seconds)]
+        times = milliseconds(function, [list(map(prepare, each)) for each in photos])
+        return [name, times[1] / unit, *times]
 
     rows = [row("decoding a JPEG", decode_image, to_jpeg)]
     for method in METHODS:
@@ -40,8 +39,8 @@ def main(data: Path) -> None:
             continue
         rows.append(row(f"`{method}`", partial(detect, method=method)))
         rows.extend(row(name, peer) for name, peer in peers(method))
-    print(f"One SLICO unit is {1000 * unit:.1f} ms.\n")
-    print_table(["", "SLICO units", "ms at 400x300", "ms at 64x64", "ms at 24 megapixels"], rows)
+    print(f"One SLICO unit is {unit:.1f} ms.\n")
+    print_table(["", "SLICO units at 400x300", *COLUMNS], rows)
 
 
 def peers(method: str) -> Iterator[tuple[str, Detector]]:
@@ -59,10 +58,6 @@ def piq_sdsp() -> Detector:
     torch.set_num_threads(1)
     papers = partial(sdsp, omega_0=0.002, sigma_f=6.2, sigma_d=114, sigma_c=0.25)
     return lambda image: papers(torch.from_numpy(image).permute(2, 0, 1)[None])
-
-
-def resized(photos: list[np.ndarray], size: tuple[int, int]) -> list[np.ndarray]:
-    return [cv2.resize(photo, size) for photo in photos]
 
 
 def to_jpeg(image: np.ndarray) -> bytes:

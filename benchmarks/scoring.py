@@ -1,15 +1,13 @@
-"""Scoring against PySODMetrics, and relighting against scikit-image, on real maps and images."""
+"""Scoring against PySODMetrics, in time and in value, on real maps."""
 
-import sys
 import warnings
 from pathlib import Path
 
 import numpy as np
 import py_sod_metrics
 
-from benchmarks.reference_lighting import reference_gain
 from benchmarks.timing import print_table, sample, seconds_each, use_one_core
-from saliency_tasks import relight, score
+from saliency_tasks import score
 from saliency_tasks.metrics import evaluate, prepare_mask
 
 SHARING = 20  # maps to a mask, as under the 20 gains
@@ -47,22 +45,14 @@ def main(data: Path) -> None:
     use_one_core()
     masks = sample(data / "ECSSD" / "ground_truth_mask", 40, "L")
     pairs = list(zip(sample(data / "ECSSD-maps" / "HS", 40, "L"), masks, strict=True))
-    images = sample(data / "ECSSD" / "images", 20)
-    scoring = seconds_each(lambda pair: reference_scores(*pair), pairs)
-    relighting = seconds_each(lambda image: reference_gain(image, 0.5), images)
-    timings = [
-        ("Score one map", "PySODMetrics", scoring, seconds_each(lambda pair: score(*pair), pairs)),
-        (
-            f"Score a map, {SHARING} to a mask",
-            "PySODMetrics",
-            scoring,
-            seconds_each(_score_sharing, pairs) / SHARING,
-        ),
-        ("Gain", "scikit-image", relighting, seconds_each(lambda x: relight(x, 0.5), images)),
-    ]
+    peer = seconds_each(lambda pair: reference_scores(*pair), pairs)
+    ours = {
+        "Score one map": seconds_each(lambda pair: score(*pair), pairs),
+        f"Score a map, {SHARING} to a mask": seconds_each(_score_sharing, pairs) / SHARING,
+    }
     print_table(
-        ["Work", "Peer", "Peer, ms", "Ours, ms", "Times as fast"],
-        [(work, peer, 1e3 * slow, 1e3 * fast, slow / fast) for work, peer, slow, fast in timings],
+        ["Work", "PySODMetrics, ms", "Ours, ms", "Times as fast"],
+        [(work, 1e3 * peer, 1e3 * seconds, peer / seconds) for work, seconds in ours.items()],
     )
 
     both = [(score(*pair), reference_scores(*pair)) for pair in pairs]
@@ -70,7 +60,3 @@ def main(data: Path) -> None:
         ["Metric", "Largest difference from PySODMetrics"],
         [(name, max(abs(ours[name] - peer[name]) for ours, peer in both)) for name in both[0][1]],
     )
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

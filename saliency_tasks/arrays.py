@@ -14,6 +14,8 @@ Mask: TypeAlias = Array  # bool (H, W)
 WORKING_SIDE = 512
 """Methods see images of at most this long side. The public benchmark sets fit unchanged."""
 
+_SCALABLE = tuple(map(np.dtype, ("uint8", "float32", "float64")))
+
 
 def as_image(image: ArrayLike) -> Image:
     """Check a caller's image. Grey is accepted, and becomes three equal channels."""
@@ -46,6 +48,7 @@ def shrink(image: Array, side: int = WORKING_SIDE) -> Array:
 
 
 def shrink_to(image: Array, shape: tuple[int, int]) -> Array:
+    """Reduce by area to `shape` (height, width), of which neither side may be the larger."""
     height, width = shape
     if (height, width) == image.shape[:2]:
         return image
@@ -59,7 +62,11 @@ def shrink_to(image: Array, shape: tuple[int, int]) -> Array:
 def to_map(values: Array) -> Map:
     """Stretch finite values over 0..255. Where all are equal nothing stands out: all are 0."""
     low, high = float(values.min()), float(values.max())
-    if high - low <= 1e-6 * max(abs(low), abs(high)):
+    span, size = high - low, max(abs(low), abs(high))
+    if span <= 1e-6 * size:
         return np.zeros(values.shape, np.uint8)
-    scale = 255 / (high - low)
+    # OpenCV 4 takes few types, and both 4 and 5 scale in float32, whatever they are given.
+    if values.dtype not in _SCALABLE or not 1e-30 < size < min(1e30, 1e4 * span):
+        values, low, span = (values.astype(np.float64) - low) / span, 0, 1
+    scale = 255 / span
     return cv2.convertScaleAbs(values, alpha=scale, beta=-low * scale).reshape(values.shape)

@@ -5,6 +5,7 @@ ICCV 2015.
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.kernel import kernel
@@ -17,36 +18,26 @@ def barrier_distance(picture: Array, *, passes: int = 3) -> Array:
     same shape and type. Paths are found by raster scans, forwards and backwards in turn, so the
     result is an upper bound that tightens with `passes`.
     """
-    pixels = np.array(np.atleast_3d(picture), order="C")
+    pixels = np.atleast_3d(picture)
     height, width, depth = pixels.shape
     # A scan needs only the neighbours above and to the left, which lie on the antidiagonal
     # before. With antidiagonals as rows, it handles a whole row at once.
     values = np.empty((height + width - 1, height * depth), np.uint8)
-    _to_antidiagonals(pixels, values)
+    for channel, plane in enumerate(_upright(values, height, width)):
+        plane[:] = pixels[..., channel]
     highest, lowest = values.copy(), values.copy()
     _scan(values, highest, lowest, height, width, passes)
-    _from_antidiagonals(highest - lowest, pixels)
-    return pixels.reshape(picture.shape)
+    distances = np.empty(pixels.shape, np.uint8)
+    for channel, plane in enumerate(_upright(highest - lowest, height, width)):
+        distances[..., channel] = plane
+    return distances.reshape(picture.shape)
 
 
-@kernel
-def _to_antidiagonals(pixels: Array, skewed: Array) -> None:
-    height, width, depth = pixels.shape
-    for y in range(height):
-        for c in range(depth):
-            column = skewed[y:, y * depth + c]
-            for x in range(width):
-                column[x] = pixels[y, x, c]
-
-
-@kernel
-def _from_antidiagonals(skewed: Array, pixels: Array) -> None:
-    height, width, depth = pixels.shape
-    for y in range(height):
-        for c in range(depth):
-            column = skewed[y:, y * depth + c]
-            for x in range(width):
-                pixels[y, x, c] = column[x]
+def _upright(skewed: Array, height: int, width: int) -> Array:
+    """A (C, H, W) view of uint8 antidiagonals: row y + x holds pixel (y, x) as its y-th pixel."""
+    row = skewed.shape[1]
+    depth = row // height
+    return as_strided(skewed, (depth, height, width), (1, row + depth, row))
 
 
 @kernel

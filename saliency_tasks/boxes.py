@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saliency_tasks.arrays import Array, Map, Mask, shrink
-from saliency_tasks.quantise import quantise
+from saliency_tasks.quantise import as_map
 from saliency_tasks.ratios import parse_ratio
 
 LEAST_PART = 0.1  # of the largest part's area; anything smaller is a speck
@@ -36,14 +36,12 @@ class Boxes(NamedTuple):
 def find_boxes(saliency: ArrayLike, ratios: Sequence[str] | str = ()) -> Boxes:
     """The salient object's box, and the best crop for each aspect ratio such as "16:9".
 
-    `saliency` is (H, W): floats in [0, 1], or uint8. A crop is the largest window of its ratio,
-    placed to keep the object and then the most saliency.
+    `saliency` is (H, W), in any form that `score` takes. A crop is the largest window of its
+    ratio, placed to keep the object and then the most saliency.
     """
-    values = np.asarray(saliency)
-    if values.ndim != 2 or not values.size:
-        raise ValueError(f"the map must have shape (H, W), not {values.shape}")
+    values = as_map(saliency)
     ratios = ratios.split(",") if isinstance(ratios, str) else ratios
-    table = box_table(quantise(values, "the map"), values.shape, ratios=ratios)
+    table = box_table(values, values.shape, ratios=ratios)
     box, *crops = (Box(*row) for row in table[:, :4].tolist())
     return Boxes(bool(table[0, 4]), box, dict(zip(ratios, crops, strict=True)))
 

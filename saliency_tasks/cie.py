@@ -8,17 +8,10 @@ from numpy import float32
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.kernel import kernel
-from saliency_tasks.srgb import LINEAR
+from saliency_tasks.srgb import LINEAR, XYZ_FROM_RGB
 
 _LINEAR = LINEAR.astype(float32)
-_TO_XYZ = np.array(
-    [
-        [0.412453, 0.357580, 0.180423],
-        [0.212671, 0.715160, 0.072169],
-        [0.019334, 0.119193, 0.950227],
-    ],
-    float32,
-)
+_TO_XYZ = XYZ_FROM_RGB.astype(float32)
 _WHITE_X, _WHITE_Z = 0.950456, 1.088754
 _WHITE_U, _WHITE_V = 0.197839, 0.468342
 

@@ -39,6 +39,11 @@ def to_lab(image: Image) -> Array:
     return cv2.cvtColor(image, cv2.COLOR_RGB2Lab)
 
 
+def to_float_lab(image: Image) -> Array:
+    """CIE Lab in its own units, as float32 (H, W, 3)."""
+    return cv2.cvtColor(image * np.float32(1 / 255), cv2.COLOR_RGB2Lab)
+
+
 def to_planes(image: Image, space: Space) -> Array:
     """The channels of `space` in the order of its name, as uint8 (3, H, W) scaled to 0..255."""
     if space not in _CONVERSIONS:

@@ -14,21 +14,6 @@ from saliency_tasks.arrays import Array
 from saliency_tasks.kernel import reordering_kernel
 
 
-def local_histograms(channel: Array, *, bins: int = 32, sigma: float = 0.5) -> Array:
-    """At each pixel of a uint8 (H, W) channel, a histogram of all pixels, near ones counting most.
-
-    A pixel's weight falls by exp(-sqrt(2) / sigma) over one image height or width. The result is
-    float32 (H, W, bins), and each histogram sums to 1.
-    """
-    height, width = channel.shape
-    row_decay, row_total = _decay(height, sigma)
-    column_decay, column_total = _decay(width, sigma)
-    histograms = np.empty((height, width, bins), np.float32)
-    _count(channel, row_decay, column_decay, histograms)
-    histograms /= np.outer(row_total, column_total)[..., None]
-    return histograms
-
-
 def invariant_feature(
     picture: Array,
     *,
@@ -40,6 +25,9 @@ def invariant_feature(
     """The share of each pixel's surroundings that has about the pixel's own value.
 
     `picture` is uint8 (H, W) or (H, W, C), and the result float32 of the same shape in (0, 1].
+    Each pixel has a histogram of all pixels, whose weights fall by exp(-sqrt(2) / sigma) over one
+    image height or width.
+
     "About" is a Gaussian over the bins, `kappa` times the pixel's bin wide, so that it stretches
     with the light as the histogram does. It is never narrower than `tolerance` bins.
     """

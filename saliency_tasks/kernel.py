@@ -1,25 +1,49 @@
 """The one compile policy for numba loops."""
 
+import hashlib
+import linecache
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Enough to vectorise sums. Unlike full fastmath, NaN and infinity keep their meaning.
-_REORDERING = {"reassoc", "contract", "nsz", "arcp"}
+_REORDERING = ("reassoc", "contract", "nsz", "arcp")
 
 
-def _compile(function: Function, **options: Any) -> Function:
+def _compile(function: Function, *, fastmath: tuple[str, ...] = ()) -> Function:
     # Serial and without the GIL: Dask owns the parallelism.
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=set(fastmath))(function)
+    if not is_jitted(compiled):
+        raise RuntimeError("unset NUMBA_DISABLE_JIT: as plain Python, 8-bit sums would overflow")
+    # numba names a cache file after the function, and renews it only when that function's own
+    # file changes. With this in the name, it also does when something that was imported changes.
+    function.__qualname__ += f"-{_digest_of_globals(function, fastmath)}"
     with suppress(RuntimeError):  # neither the install nor the home folder is writable
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def _digest_of_globals(function: Callable[..., Any], options: object) -> str:
+    """Of the constants and other kernels that are compiled into `function`."""
+    digest = hashlib.sha256(repr(options).encode())
+    for name in function.__code__.co_names:
+        value: Any = function.__globals__.get(name)
+        if is_jitted(value):
+            callee = cast(Any, value).py_func
+            source = "".join(linecache.getlines(callee.__code__.co_filename))
+            digest.update((callee.__qualname__ + source).encode())
+        elif isinstance(value, int | float | tuple | np.generic | np.ndarray):
+            digest.update(pickle.dumps(value))
+    return digest.hexdigest()[:12]
 
 
 def kernel(function: Function) -> Function:

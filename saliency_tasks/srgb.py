@@ -1,8 +1,13 @@
-"""The sRGB curve."""
+"""The sRGB curve and primaries."""
 
 import numpy as np
 
 from saliency_tasks.arrays import Array
+
+XYZ_FROM_RGB = np.array(
+    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
+)
+"""CIE XYZ of linear light, under D65."""
 
 
 def _decode(values: Array) -> Array:

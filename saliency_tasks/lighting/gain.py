@@ -9,17 +9,15 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Image
 from saliency_tasks.kernel import kernel
-from saliency_tasks.srgb import LINEAR, encode
+from saliency_tasks.srgb import LINEAR, XYZ_FROM_RGB, encode
 from saliency_tasks.views import read_only
 
 _BLOCK = 512
 _STEPS = 2**16 - 1  # of linear light, each at most a twentieth of an sRGB level
 
-_XYZ_FROM_RGB = np.array(
-    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
-) / np.array([[0.95047], [1.0], [1.08883]])
-_FORWARD = _XYZ_FROM_RGB.astype(np.float32)
-_BACKWARD = (_STEPS * np.linalg.inv(_XYZ_FROM_RGB)).astype(np.float32)
+_SHARES_OF_WHITE = XYZ_FROM_RGB / np.array([[0.95047], [1.0], [1.08883]])
+_FORWARD = _SHARES_OF_WHITE.astype(np.float32)
+_BACKWARD = (_STEPS * np.linalg.inv(_SHARES_OF_WHITE)).astype(np.float32)
 _DECODE = LINEAR.astype(np.float32)
 _ENCODE = encode((np.arange(_STEPS + 1) + 0.5) / _STEPS)
 

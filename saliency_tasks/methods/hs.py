@@ -18,10 +18,10 @@ import math
 from itertools import pairwise
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, to_map
+from saliency_tasks.colour import to_float_lab
 from saliency_tasks.kernel import reordering_kernel
 from saliency_tasks.priors import location_prior
 from saliency_tasks.regions.hierarchy import Layer, merge_by_scale
@@ -53,7 +53,7 @@ def hierarchy(image: Stage) -> Stage:
 
 
 def find_hierarchy(image: Image) -> Hierarchy:
-    lab = cv2.cvtColor(image * np.float32(1 / 255), cv2.COLOR_RGB2Lab)
+    lab = to_float_lab(image)
     zoom = math.sqrt(image.shape[0] * image.shape[1] / REFERENCE_AREA)
     sides = [max(1, round(scale * zoom)) for scale in SCALES]
     layers = list(merge_by_scale(watershed(gradient_energy(lab)), lab, sides))

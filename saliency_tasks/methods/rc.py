@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, to_map
+from saliency_tasks.colour import to_float_lab
 from saliency_tasks.kernel import kernel
 from saliency_tasks.regions.felzenszwalb import felzenszwalb
 from saliency_tasks.regions.palette import Palette, find_palette, smooth_over_colours
@@ -40,7 +41,7 @@ def build(image: Stage, *, form: Form = Form.JOURNAL) -> Stage:
 
 
 def region_saliency(image: Image, *, form: int) -> Map:
-    lab = cv2.cvtColor(image * np.float32(1 / 255), cv2.COLOR_RGB2Lab)
+    lab = to_float_lab(image)
     labels = felzenszwalb(lab, scale=50, sigma=0.5, min_size=200 if form == Form.JOURNAL else 50)
     palette = find_palette(image)
     histograms = _histograms(labels, palette.indices, region_count(labels), len(palette.counts))

@@ -3,7 +3,8 @@
 Zhang, Gu and Li, "SDSP: A Novel Saliency Detection Method by Combining Simple Priors", ICIP 2013.
 
 Departures: Lab has the D65 white of sRGB, where the authors' program takes D50, and is rounded to
-8 bits.
+8 bits. If a side is below 256 pixels, OpenCV reaches the 256x256 square by interpolating, not
+by averaging.
 """
 
 from functools import cache

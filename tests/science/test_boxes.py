@@ -124,7 +124,7 @@ def test_every_crop_is_the_largest_of_its_ratio_and_keeps_what_it_can(seed):
 @pytest.mark.parametrize(
     ("saliency", "message"),
     [
-        (np.zeros((4, 4, 3)), r"shape \(H, W\)"),
+        (np.eye(3)[None], r"shape \(H, W\)"),
         (np.zeros((0, 4)), r"shape \(H, W\)"),
         (np.full((4, 4), np.nan), "NaN"),
         (np.full((4, 4), 200.0), r"scale it to \[0, 1\]"),
@@ -133,3 +133,10 @@ def test_every_crop_is_the_largest_of_its_ratio_and_keeps_what_it_can(seed):
 def test_a_bad_map_is_explained(saliency, message):
     with pytest.raises(ValueError, match=message):
         find_boxes(saliency)
+
+
+def test_every_form_of_a_map_has_the_same_boxes():
+    saliency = np.pad(np.full((10, 20), 200, np.uint8), ((5, 25), (30, 10)))
+    wide = (saliency * np.uint16(257)).astype(">u2")
+    for form in (saliency / 255, wide, saliency[..., None], np.dstack([saliency] * 3)):
+        assert find_boxes(form, "1:1") == find_boxes(saliency, "1:1")

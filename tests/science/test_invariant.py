@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from skimage import data
 
-from saliency_tasks.invariant import invariant_feature, local_histograms
+from saliency_tasks.invariant import invariant_feature
 
 SHAPES = [(1, 1), (1, 13), (13, 1), (11, 17)]
 
@@ -16,22 +16,13 @@ def histograms_by_definition(channel, bins, sigma):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("bins", "sigma"), [(32, 0.5), (7, 0.05)])
-def test_histograms_equal_their_definition(shape, bins, sigma):
-    channel = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
-    expected = histograms_by_definition(channel, bins, sigma)
-    np.testing.assert_allclose(
-        local_histograms(channel, bins=bins, sigma=sigma), expected, atol=1e-6
-    )
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-def test_feature_equals_its_definition(shape):
+def test_feature_equals_its_definition(shape, bins, sigma):
     picture = np.random.default_rng(1).integers(0, 256, (*shape, 2), dtype=np.uint8)
-    feature = invariant_feature(picture)
+    feature = invariant_feature(picture, bins=bins, sigma=sigma)
     for c in range(2):
-        own = picture[..., c, None] // 8
-        soft = np.exp(-((np.arange(32) - own) ** 2) / (2 * np.maximum(0.1, 0.1 * own) ** 2))
-        expected = (soft * histograms_by_definition(picture[..., c], 32, 0.5)).sum(axis=-1)
+        own = picture[..., c, None].astype(int) * bins // 256
+        soft = np.exp(-((np.arange(bins) - own) ** 2) / (2 * np.maximum(0.1, 0.1 * own) ** 2))
+        expected = (soft * histograms_by_definition(picture[..., c], bins, sigma)).sum(axis=-1)
         np.testing.assert_allclose(feature[..., c], expected, atol=1e-5)
 
 

@@ -111,10 +111,12 @@ def test_every_form_of_map_and_mask_scores_alike():
     expected = score(saliency, mask)
     wide = saliency.astype(np.uint16) * 257
     maps = [saliency / 255, np.float32(saliency / 255), wide, np.asfortranarray(saliency)]
+    maps.append((wide ^ 1).astype(">u2"))  # as Pillow reads some TIFFs
     for form in [*maps, np.dstack([saliency] * 3), (saliency / 255).tolist()]:
         assert score(form, mask) == expected
     grey = mask * np.uint8(255)
     masks = [mask * 1, mask * 1.0, mask * 255.0, mask * np.uint16(65535), grey, grey.view(bool)]
+    masks.append((mask * 65535).astype(">u2"))
     for form in [*masks, np.where(mask, 129, 128), np.where(mask, 0.9, 0.2), mask[..., None]]:
         assert score(saliency, form) == expected
 
