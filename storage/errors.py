@@ -7,3 +7,7 @@ class BadInput(ValueError):
 
 class StorageFault(OSError):
     """A disk or an object store is full, down or refuses us. No one file is to blame."""
+
+
+class AccessRefused(StorageFault):
+    """An object store answers, but does not allow the request."""

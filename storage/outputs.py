@@ -1,4 +1,4 @@
-"""A run's output folder, in which nothing of the user's own is ever overwritten."""
+"""A run's output folder and its tables. Nothing of the user's own is ever overwritten there."""
 
 import json
 from collections.abc import Iterable, Iterator

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from storage.folder import Folder
+from storage.folder.locations import is_url
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -15,7 +16,7 @@ def overlapped(
     place: Folder | str, request: Callable[[Item], Result], items: Iterable[Item], ahead: int = 16
 ) -> Iterator[Result]:
     """`map(request, items)`, with up to `ahead` requests in flight unless `place` is a disk."""
-    if "://" not in (place if isinstance(place, str) else place.url):
+    if not is_url(place if isinstance(place, str) else place.url):
         yield from map(request, items)
         return
     pool = ThreadPoolExecutor(ahead)

@@ -39,7 +39,7 @@ def find_layout(listing: Listing) -> Layout:
     masks, images = paths[is_mask], paths[~is_mask]
     images = images[~_named(images, r"(?i)\.npy$")]
     notes = []
-    # Beside a folder of images and a folder of their masks lie previews and maps.
+    # A "home" holds a folder of images and a folder of masks. All else there is previews or maps.
     homes = {_split_at_masks(folder)[0] for folder in masks.used_folders() if _mask_name(folder)}
     homes &= {home for folder in images.used_folders() for home in _image_homes(folder)}
     if (extra := images.within(lambda folder: _is_extra(folder, homes))).any():
@@ -53,6 +53,7 @@ def find_layout(listing: Listing) -> Layout:
 
 
 def _in_mask_folders(listing: Listing) -> Flags:
+    """A folder's name is believed, unless its files are JPEGs or belong to no image."""
     paths = listing.paths
     names = {folder: _mask_name(folder) for folder in paths.folders}
     is_mask = paths.within(lambda folder: bool(names[folder]))
@@ -115,6 +116,7 @@ def _looks_like_mask(url: str) -> bool | None:
 
 
 def _named(paths: Paths, pattern: str) -> Flags:
+    """Whether each file's name matches a regular expression."""
     bits = pc.match_substring_regex(paths.files, pattern).buffers()[1]
     return np.unpackbits(np.frombuffer(bits, np.uint8), bitorder="little").view(bool)[paths.rows]
 

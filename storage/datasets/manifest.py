@@ -1,46 +1,40 @@
 """A manifest as a listing: the files that it names, with their sizes and stamps."""
 
 from array import array
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice, tee
+from unicodedata import normalize
 
 import numpy as np
 
 from storage.arrow import from_numpy
 from storage.datasets import words
 from storage.datasets.listing import Listing, Paths, PathsBuilder, stamp
-from storage.datasets.manifest_rows import manifest_rows
+from storage.datasets.manifest_formats import manifest_rows
 from storage.datasets.rows import NONE, Rows, where
-from storage.errors import BadInput
+from storage.errors import AccessRefused, BadInput
 from storage.folder import Entry, Folder, absolute, read_file, stat_file
 from storage.folder.archive import split_member
 from storage.folder.locations import is_http, is_url, split_root, without_secrets
+from storage.overlap import overlapped
 
 _PAGE = 1000
 _LISTED_PER_FILE = 50  # listing this many objects takes about as long as asking for one
-_REQUESTS_AT_ONCE = 16
 
 
 def read_manifest(url: str) -> tuple[Listing, Paths, Rows]:
     """All the files named, the images among them, and the row of each image's mask."""
-    try:
-        data = read_file(url)
-    except FileNotFoundError:
-        raise BadInput(f"{without_secrets(url)} does not exist: check the path") from None
-    base = url.rpartition("/")[0] or "/"
+    shown = without_secrets(url)
     builder, pairs, keys = PathsBuilder(), array("i"), array("q")
-    for row in manifest_rows(url, data):
-        files = [absolute(path, base) if path else "" for path in row]
-        keys.append(hash(tuple(files)))
+    for files in _located_rows(url):
+        keys.append(hash(files))
         for file in files:
             pairs.append(len(builder) if file else NONE)
-            if "\0" in file:
-                raise BadInput(f'{url} is not plain text: save it as "CSV UTF-8"')
             if file:
                 builder.add(file)
-    del data
     if not pairs:
-        raise BadInput(f"{url} names no images: add one path a row")
+        raise BadInput(f"{shown} names no images: add one path a row")
     paths = builder.finish()
     listing = _Metadata(paths).listing()
     first = np.sort(np.unique(keys, return_index=True)[1])
@@ -49,10 +43,30 @@ def read_manifest(url: str) -> tuple[Listing, Paths, Rows]:
     images, masks = np.frombuffer(pairs, np.int32).reshape(-1, 2)[first].T
     if all(row in listing.problems for row in images.data):
         raise BadInput(
-            f"None of the images in {url} exists, such as {without_secrets(paths.path(0))}: "
-            "write paths relative to the manifest's folder"
+            f"No image in {shown} can be read, where paths are relative to the manifest's folder. "
+            + listing.problems[0]
         )
     return listing, paths[images], masks
+
+
+def _located_rows(url: str) -> Iterator[tuple[str, str]]:
+    """Where each image and its mask are."""
+    try:
+        data = read_file(url)
+    except FileNotFoundError as error:
+        raise BadInput(f"{error}: check the path") from None
+    base = (url.partition("?")[0] if is_http(url) else url).rpartition("/")[0] or "/"
+    for image, mask in manifest_rows(without_secrets(url), data):
+        yield _located(image, base), mask and _located(mask, base)
+
+
+def _located(path: str, base: str) -> str:
+    """macOS writes "é" as two characters, so a manifest and a disk may spell a name differently."""
+    written = absolute(path, base)
+    if path.isascii() or is_url(written):
+        return written
+    spellings = [written, *(absolute(normalize(form, path), base) for form in ("NFC", "NFD"))]
+    return next((file for file in spellings if isinstance(_stat(file), Entry)), written)
 
 
 class _Metadata:
@@ -66,19 +80,24 @@ class _Metadata:
         self.problems: dict[int, str] = {}
 
     def listing(self) -> Listing:
-        groups: dict[str, list[str]] = {}
+        buckets: dict[str, set[str]] = {}
         for folder in filter(_is_listable, self.paths.folders):
-            groups.setdefault(split_root(folder)[0], []).append(folder)
-        for folders in groups.values():
-            # Folders far apart in a large bucket are listed one by one instead.
-            if not self._list(set(folders)) and len(folders) > 1:
-                counts = np.bincount(self.paths.folder_of[~self.settled])
-                for folder in {self.paths.folders[at] for at in where(counts > _LISTED_PER_FILE)}:
-                    if folder in folders:
-                        self._list({folder})
+            buckets.setdefault(split_root(folder)[0], set()).add(folder)
+        for folders in buckets.values():
+            # A bucket may allow reading but not listing, or hold a key that breaks its listing.
+            with suppress(AccessRefused, BadInput):
+                self._list_bucket(folders)
         self._ask(where(~self.settled))
         stamps, sizes = from_numpy(self.stamps), from_numpy(self.sizes)
         return Listing("", self.paths, stamps, sizes, self.problems)
+
+    def _list_bucket(self, folders: set[str]) -> None:
+        """Folders far apart in a large bucket are listed one by one."""
+        if self._list(folders) or len(folders) == 1:
+            return
+        counts = np.bincount(self.paths.folder_of[~self.settled])
+        for folder in folders & {self.paths.folders[at] for at in where(counts > _LISTED_PER_FILE)}:
+            self._list({folder})
 
     def _list(self, folders: set[str]) -> bool:
         """Lists what holds the folders. Gives up, with False, if that is mostly other files."""
@@ -105,13 +124,11 @@ class _Metadata:
         return False
 
     def _ask(self, rows: Rows) -> None:
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            for start in range(0, len(rows), _PAGE):
-                page = rows[start : start + _PAGE]
-                urls = [folder + file for folder, file in self.paths[page]]
-                answers = pool.map(_stat, urls) if any(map(is_url, urls)) else map(_stat, urls)
-                for row, url, answer in zip(page, urls, answers, strict=True):
-                    self._record(row, url, answer)
+        """One request for each file."""
+        place = next(filter(is_url, self.paths.folders), "/")
+        urls, again = tee(folder + file for folder, file in self.paths[rows])
+        for row, url, answer in zip(rows.data, again, overlapped(place, _stat, urls), strict=True):
+            self._record(row, url, answer)
 
     def _record(self, row: int, url: str, answer: Entry | str) -> None:
         self.settled[row] = True

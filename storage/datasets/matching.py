@@ -17,7 +17,7 @@ from storage.datasets import words
 from storage.datasets.listing import Paths
 from storage.datasets.rows import NONE, Rows, contains, where
 
-Form = Callable[[str], str]
+Form = Callable[[str], str]  # what is compared of a folder's or a file's name
 
 _CHUNK = 8192
 _AFFIX_SAMPLE = 200
@@ -71,6 +71,7 @@ def match_across(wanted: Paths, offered: Paths) -> Match:
 
 
 def _attempts(wanted: Paths, offered: Paths) -> Iterator[Match]:
+    """Ever looser matches: by whole folders, then by none, then without shared affixes."""
     here, there = wanted.used_folders(), offered.used_folders()
     forms: list[Form] = [_unpacked, _without_roles, _without_role_folders]
     forms = [form for form in forms if not set(map(form, here)).isdisjoint(map(form, there))]

@@ -10,18 +10,19 @@ import pyarrow.compute as pc
 from storage.arrow import from_texts, sort_order, take
 from storage.datasets import words
 from storage.datasets.listing import Paths
-from storage.datasets.manifest_rows import MANIFEST_EXTENSIONS
+from storage.datasets.manifest_formats import MANIFEST_EXTENSIONS
 from storage.datasets.rows import Rows
-from storage.folder.locations import is_http
+from storage.folder.locations import is_http, without_secrets
 
 
-def sorted_names(paths: Paths, root_depth: Callable[[list[str]], int]) -> tuple[pa.Array, Rows]:
+def sorted_names(paths: Paths, start: Callable[[list[str]], int]) -> tuple[pa.Array, Rows]:
     """The names in order, and the position in `paths` of each.
 
-    `root_depth` is given the folders that all paths start with, and says how many to drop.
+    `start` is one of the three functions below. It is given the folders that all the paths begin
+    with, and says how many of them the names leave out.
     """
     parts = {folder: words.plain_parts(folder) for folder in paths.used_folders()}
-    depth = root_depth(words.shared_start(list(parts.values())))
+    depth = start(words.shared_start(list(parts.values())))
     prefixes = {folder: "".join(f"{p}/" for p in parts[folder][depth:]) for folder in parts}
     named = (prefixes[folder] + _file_name(folder, file) for folder, file in paths)
     names, order = _sort(from_texts(named))
@@ -31,9 +32,22 @@ def sorted_names(paths: Paths, root_depth: Callable[[list[str]], int]) -> tuple[
     return names, order
 
 
+def given_folder(shared: list[str]) -> int:
+    return 0
+
+
+def deepest_folder(shared: list[str]) -> int:
+    return len(shared)
+
+
+def image_folder(shared: list[str]) -> int:
+    """The last that is named for images."""
+    return max((at + 1 for at, part in enumerate(shared) if words.names_images(part)), default=0)
+
+
 def dataset_name(location: str) -> str:
     """Gives "ECSSD" for ECSSD, ECSSD/images, ECSSD/masks, ECSSD.zip and ECSSD.csv."""
-    parts = words.plain_parts(location.partition("://")[2] or location) or ["images"]
+    parts = words.plain_parts(without_secrets(location).split("://", 1)[-1]) or ["images"]
     if words.extension(parts[-1]) in {"zip", *MANIFEST_EXTENSIONS}:
         parts[-1] = words.stem(parts[-1])
     while len(parts) > 1 and (words.names_images(parts[-1]) or words.names_masks(parts[-1])):

@@ -8,16 +8,23 @@ import pyarrow as pa
 
 from storage.arrow import each_value, from_texts, take
 from storage.datasets import words
+from storage.datasets.folders import list_location
 from storage.datasets.layouts import find_layout
 from storage.datasets.listing import Listing, Paths, paths_of, rows_at
 from storage.datasets.manifest import read_manifest
-from storage.datasets.manifest_rows import MANIFEST_EXTENSIONS
+from storage.datasets.manifest_formats import MANIFEST_EXTENSIONS
 from storage.datasets.matching import match_across
-from storage.datasets.naming import dataset_name, sorted_names
+from storage.datasets.naming import (
+    dataset_name,
+    deepest_folder,
+    given_folder,
+    image_folder,
+    sorted_names,
+)
 from storage.datasets.rows import NONE, Rows, sparse_text, where
-from storage.datasets.sources import list_location
 from storage.errors import BadInput
 from storage.folder import Folder
+from storage.folder.locations import without_secrets
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Dataset:
 
 @dataclass
 class _Found:
+    """The images and their masks, as rows of one listing or of two."""
+
     listing: Listing
     images: Paths
     mask_listing: Listing
@@ -61,17 +70,17 @@ def scan(
         raise BadInput(f"The limit is {limit}: give 1 or more")
     location = Folder(images).url
     mask_location = None if masks is None else Folder(masks).url
-    if words.extension(location) in MANIFEST_EXTENSIONS:
+    if words.extension(without_secrets(location)) in MANIFEST_EXTENSIONS:
         listing, paths, mask_rows = read_manifest(location)
         found = _Found(listing, paths, listing, mask_rows, {})
-        names, order = sorted_names(paths, len)
+        names, order = sorted_names(paths, deepest_folder)
     else:
         found, mask_location = _find(location, mask_location, exclude)
         has_masks = mask_location is not None or (found.masks != NONE).any()
-        names, order = sorted_names(found.images, _image_root if has_masks else lambda shared: 0)
+        names, order = sorted_names(found.images, image_folder if has_masks else given_folder)
     if mask_location is not None:
         _attach(found, names, order, mask_location, [location, *exclude])
-    if limit is not None:
+    if limit is not None:  # a copy, since a slice would keep all the names in memory
         names, order = from_texts(each_value(names[:limit])), order[:limit]
     notes = dict.fromkeys(found.listing.notes + found.mask_listing.notes)
     return Dataset(dataset_name(location), _table(found, names, order), tuple(notes))
@@ -79,7 +88,7 @@ def scan(
 
 def _find(location: str, masks: str | None, exclude: Sequence[str]) -> tuple[_Found, str | None]:
     """The images and the data set's own masks, and the other masks that are still to match."""
-    listing = mask_listing = list_location(location, words.PICTURE_EXTENSIONS, exclude=exclude)
+    listing = mask_listing = list_location(location, exclude=exclude)
     if masks is not None and masks.startswith(listing.root):  # they are listed already
         start = masks.removeprefix(listing.root)
         given = listing.paths.within(lambda folder: folder.startswith((f"{start}/", f"{start}!/")))
@@ -103,11 +112,11 @@ def _find(location: str, masks: str | None, exclude: Sequence[str]) -> tuple[_Fo
 def _attach(found: _Found, names: pa.Array, order: Rows, masks: str, exclude: list[str]) -> None:
     """Replaces the masks with those at the location that the user gave."""
     if found.mask_listing is found.listing:
-        found.mask_listing = list_location(masks, words.PICTURE_EXTENSIONS, exclude=exclude)
+        found.mask_listing = list_location(masks, exclude=exclude)
     listing = found.mask_listing
     offered = listing.paths
     match = match_across(paths_of(each_value(names)), offered)
-    if len(names) == len(offered) == 1 and listing.root + listing.paths.path(0) == masks:
+    if len(names) == len(offered) == 1 and listing.root + offered.path(0) == masks:
         match.chosen[:] = 0  # one file was named for one image
     if not match:
         raise BadInput(
@@ -118,11 +127,6 @@ def _attach(found: _Found, names: pa.Array, order: Rows, masks: str, exclude: li
     found.masks[order] = rows_at(offered, match.unique())
     conflicts = match.conflicts(offered, "masks")
     found.conflicts = {int(order[position]): text for position, text in conflicts.items()}
-
-
-def _image_root(shared: list[str]) -> int:
-    """Names start below the last folder that is named for images."""
-    return max((at + 1 for at, part in enumerate(shared) if words.names_images(part)), default=0)
 
 
 def _table(found: _Found, names: pa.Array, order: Rows) -> pa.Table:

@@ -1,7 +1,7 @@
 """Between the bytes of picture files and arrays."""
 
 from storage.decoding.encode import encode_jpeg, encode_png, is_signed_png
-from storage.decoding.files import MAX_PIXELS, picture_size
+from storage.decoding.headers import MAX_PIXELS, picture_size
 from storage.decoding.images import decode_image
 from storage.decoding.maps import decode_map
 from storage.decoding.masks import decode_mask

@@ -2,8 +2,8 @@
 
 from PIL import Image
 
-from storage.decoding.files import load_upright
 from storage.decoding.levels import Bytes, split_alpha, to_array
+from storage.decoding.loading import load_upright
 
 
 def decode_image(data: bytes, *, at_least: int | None = None) -> Bytes:

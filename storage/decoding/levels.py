@@ -9,16 +9,18 @@ from PIL import Image
 from storage.errors import BadInput
 
 Bytes = NDArray[np.uint8]
+Channels = list[Bytes]  # red, green and blue, or one for a picture in which all three are equal
 
 _STRIP_PIXELS = 1 << 18
 _OVERSHOOT = 0.1  # how far bicubic resizing may push a float outside [0, 1]
 _FAINTEST_FLOAT_PEAK = 32  # below it, fractions are unscaled scores rather than 8-bit levels
 _CHANNEL_NOISE = 64  # how far JPEG compression may push the channels of a grey apart
 _COLOURED_SHARE = 0.1
+_LUMA = np.array([4899, 9617, 1868], np.int32)  # of 1 << 14
 
 
 def to_array(picture: Image.Image) -> Bytes:
-    """The pixels of an L or RGB picture, copied in strips, as a whole copy would need three."""
+    """The pixels of an L or RGB picture, copied in strips to take a third of the memory."""
     width, height = picture.size
     rows = max(1, _STRIP_PIXELS // width)
     if rows >= height:
@@ -34,7 +36,7 @@ def split_alpha(picture: Image.Image) -> tuple[Image.Image, Image.Image | None]:
     """Any picture as an L or RGB one, and its opacity unless it is opaque throughout."""
     if picture.mode.startswith(("I", "F")):
         return Image.fromarray(to_levels(np.asarray(picture))), None
-    mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
+    mode = "L" if _has_grey_mode(picture) else "RGB"
     alpha = None
     if picture.has_transparency_data:
         picture = _converted(picture, "LA" if mode == "L" else "RGBA")
@@ -44,22 +46,31 @@ def split_alpha(picture: Image.Image) -> tuple[Image.Image, Image.Image | None]:
     return _converted(picture, mode), alpha
 
 
-def to_grey(picture: Image.Image) -> Bytes:
-    """The luma of an L or RGB picture, rounded as in OpenCV, with which scores are published."""
+def to_channels(picture: Image.Image) -> Channels:
+    """The channels of an L or RGB picture."""
     if picture.mode == "L":
-        return to_array(picture)
-    red, green, blue = map(to_array, picture.split())
-    tinted = (red != green) | (red != blue)
-    weighted = sum(c[tinted] * np.int32(w) for c, w in ((red, 4899), (green, 9617), (blue, 1868)))
-    red[tinted] = (weighted + (1 << 13)) >> 14
-    return red
+        return [to_array(picture)]
+    red, green, blue = (to_array(picture.getchannel(band)) for band in "RGB")
+    is_grey = np.array_equal(red, green) and np.array_equal(red, blue)
+    return [red] if is_grey else [red, green, blue]
 
 
-def is_coloured(picture: Image.Image) -> bool:
+def to_grey(channels: Channels) -> Bytes:
+    """The luma, rounded as in OpenCV, with which scores are published."""
+    if len(channels) == 1:
+        return channels[0]
+    red, green, blue = channels
+    grey, tinted = red.copy(), np.flatnonzero((red != green) | (red != blue))
+    weighted = sum(c.take(tinted) * w for c, w in zip(channels, _LUMA, strict=True))
+    grey.put(tinted, (weighted + (1 << 13)) >> 14)
+    return grey
+
+
+def is_coloured(channels: Channels) -> bool:
     """Whether much of what is not black has a colour. Grey masks may have coloured specks."""
-    if picture.mode == "L":
+    if len(channels) == 1:
         return False
-    red, green, blue = map(np.asarray, picture.split())
+    red, green, blue = channels
     strength = np.maximum(np.maximum(red, green), blue)
     spread = strength - np.minimum(np.minimum(red, green), blue)
     coloured = np.count_nonzero(spread >= _CHANNEL_NOISE)
@@ -81,6 +92,12 @@ def to_levels(values: NDArray[Any]) -> Bytes:
     elif high > 255:
         values = values >> 8
     return values.astype(np.uint8, order="C")
+
+
+def _has_grey_mode(picture: Image.Image) -> bool:
+    if picture.mode == "P" and (palette := picture.getpalette()):
+        return palette[0::3] == palette[1::3] == palette[2::3]
+    return picture.mode in ("1", "L", "LA")
 
 
 def _converted(picture: Image.Image, mode: str) -> Image.Image:

@@ -2,11 +2,18 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from storage.decoding import npy
-from storage.decoding.files import load_upright
-from storage.decoding.levels import Bytes, is_coloured, split_alpha, to_grey
+from storage.decoding.levels import (
+    Bytes,
+    Channels,
+    is_coloured,
+    split_alpha,
+    to_array,
+    to_channels,
+    to_grey,
+)
+from storage.decoding.loading import load_upright
 from storage.decoding.maps import decode_map
 from storage.errors import BadInput
 
@@ -24,11 +31,12 @@ def decode_mask(data: bytes) -> Mask:
         return _from_grey(decode_map(data))
     original = load_upright(data)
     picture, alpha = split_alpha(original)
+    channels = to_channels(picture)
     if alpha is not None:
-        return _from_alpha(to_grey(picture), to_grey(alpha))
-    if is_coloured(picture):
-        return _from_colour(picture, exact=original.mode == "P")
-    return _from_grey(to_grey(picture))
+        return _from_alpha(to_grey(channels), to_array(alpha))
+    if is_coloured(channels):
+        return _from_colour(channels, exact=original.mode == "P")
+    return _from_grey(to_grey(channels))
 
 
 def _from_grey(grey: Bytes) -> Mask:
@@ -51,10 +59,10 @@ def _from_alpha(grey: Bytes, alpha: Bytes) -> Mask:
     return opaque & (grey > _THRESHOLD) if is_drawn else opaque
 
 
-def _from_colour(picture: Image.Image, *, exact: bool) -> Mask:
+def _from_colour(channels: Channels, *, exact: bool) -> Mask:
     """Objects painted in any colours on black. Only a palette is free of blended edges."""
-    strength = np.maximum.reduce([np.asarray(channel) for channel in picture.split()])
-    if strength.min() >= _BLACK and picture.getcolors(1) is None:
+    strength = np.maximum.reduce(channels)
+    if strength.min() >= _BLACK and any(map(np.ptp, channels)):
         raise BadInput("The mask is in colour with no black background: save it as white on black")
     return strength >= (_BLACK if exact else strength.max() / 2)
 
@@ -64,10 +72,11 @@ def looks_like_mask(data: bytes) -> bool:
     if npy.is_npy(data):
         return True
     picture, alpha = split_alpha(load_upright(data))
-    if picture.getcolors(_FEW_TONES) and (alpha or to_grey(picture).min() == 0):
+    channels = to_channels(picture)
+    if picture.getcolors(_FEW_TONES) and (alpha or to_grey(channels).min() == 0):
         return True
     counts = picture.convert("L").histogram()
     extremes = sum(counts[:_BLACK]) + sum(counts[_WHITE:])
     # A grey photograph of the night is as dark, but is not exactly black.
     exact = counts[0] + counts[255]
-    return extremes > 0.8 * sum(counts) and exact > 0.3 * sum(counts) and not is_coloured(picture)
+    return extremes > 0.8 * sum(counts) and exact > 0.3 * sum(counts) and not is_coloured(channels)

@@ -29,6 +29,11 @@ class _Directory(NamedTuple):
     archive: Entry
     members: dict[str, tuple[zipfile.ZipInfo, int]]  # each with the offset at which it ends
 
+    def member(self, url: str, name: str) -> tuple[zipfile.ZipInfo, int]:
+        if name not in self.members:
+            raise FileNotFoundError(f"{url} holds no {name}")
+        return self.members[name]
+
 
 _directories: OrderedDict[str, _Directory] = OrderedDict()
 _lock = threading.Lock()
@@ -48,26 +53,26 @@ def members(url: str) -> Iterator[Entry]:
 
 
 def stat_member(url: str, name: str) -> Entry:
-    archive, found = _directory(url, check=True)
-    if name not in found:
-        raise FileNotFoundError(f"{url} holds no {name}")
-    return Entry(name.rpartition("/")[2], found[name][0].file_size, *archive[2:])
+    directory = _directory(url, backend(url).stat(url))
+    info, _ = directory.member(url, name)
+    return directory.archive._replace(name=name.rpartition("/")[2], size=info.file_size)
 
 
 def read_member(url: str, name: str) -> bytes:
     """One request, which also proves that the directory in memory is still the archive's."""
     with suppress(Replaced, FileNotFoundError):
-        return _unpack(url, name, _directory(url, check=False))
+        return _unpack(url, name, _directory(url))
     try:
-        return _unpack(url, name, _directory(url, check=True))
+        return _unpack(url, name, _directory(url, backend(url).stat(url)))
     except Replaced:
         raise StorageFault(f"{url} keeps changing: wait until it is written") from None
 
 
-def _directory(url: str, *, check: bool) -> _Directory:
+def _directory(url: str, current: Entry | None = None) -> _Directory:
+    """The directory in memory, unless the archive's `current` entry shows it to be outdated."""
     with _lock:
         known = _directories.get(url)
-        if known is None or (check and known.archive != backend(url).stat(url)):
+        if known is None or current not in (None, known.archive):
             known = _directories[url] = _load(url)
         _directories.move_to_end(url)
         if len(_directories) > _KEPT_DIRECTORIES:
@@ -82,6 +87,8 @@ def _load(url: str) -> _Directory:
             infos = sorted(opened.infolist(), key=lambda info: info.header_offset)
     except Replaced:
         raise StorageFault(f"{url} keeps changing: wait until it is written") from None
+    except BadInput:  # from the server, and a ValueError like zipfile's own
+        raise
     except (*_DAMAGE, NotImplementedError) as error:
         if isinstance(error.__context__, StorageFault):  # zipfile blames the file for any OSError
             raise error.__context__ from None
@@ -100,9 +107,7 @@ def _name(info: zipfile.ZipInfo) -> str:
 
 
 def _unpack(url: str, name: str, directory: _Directory) -> bytes:
-    if name not in directory.members:
-        raise FileNotFoundError(f"{url} holds no {name}")
-    info, stop = directory.members[name]
+    info, stop = directory.member(url, name)
     if info.flag_bits & _ENCRYPTED:
         raise BadInput(f"{name} is encrypted: unpack {url} first")
     # Only these two methods can be unpacked up to a bound, whatever size the archive claims.
@@ -118,6 +123,8 @@ def _unpack(url: str, name: str, directory: _Directory) -> bytes:
         packed = io.BytesIO(backend(url).read_range(url, start, stop, directory.archive.version))
         packed.seek(sum(_LOCAL_HEADER.unpack(packed.read(_LOCAL_HEADER.size))), io.SEEK_CUR)
         return zipfile.ZipExtFile(packed, "r", info).read(info.file_size + 1)
+    except BadInput:
+        raise
     except _DAMAGE as error:
         raise BadInput(f"{name} is damaged in {url}: fetch the archive again") from error
 

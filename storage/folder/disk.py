@@ -1,5 +1,8 @@
 """Files on a local or network file system, named by absolute paths."""
 
+# Making a Path costs more than reading a small file.
+# ruff: noqa: PTH103, PTH105, PTH108, PTH116, PTH119, PTH120, PTH123
+
 import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -11,17 +14,17 @@ from typing import BinaryIO
 from storage.errors import BadInput, StorageFault
 from storage.folder.entry import Entry, Replaced
 
-_MISSING = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_MISSING = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 _CREATE_ATTEMPTS = 100
 
 
 def read(path: str) -> bytes:
-    with _reading(path):
-        return Path(path).read_bytes()
+    with _reading(path), open(path, "rb", buffering=0) as file:
+        return file.readall()
 
 
 def read_range(path: str, start: int, stop: int, version: str) -> bytes:
-    with _reading(path), Path(path).open("rb", buffering=0) as file:
+    with _reading(path), open(path, "rb", buffering=0) as file:
         if _entry(path, os.fstat(file.fileno())).version != version:
             raise Replaced(path)
         return os.pread(file.fileno(), stop - start, start)
@@ -29,10 +32,10 @@ def read_range(path: str, start: int, stop: int, version: str) -> bytes:
 
 def stat(path: str) -> Entry:
     with _reading(path):
-        status = Path(path).stat()
+        status = os.stat(path)
     if not S_ISREG(status.st_mode):
         raise FileNotFoundError(f"{path} is not a file")
-    return _entry(Path(path).name, status)
+    return _entry(os.path.basename(path), status)
 
 
 def write(path: str, data: bytes | memoryview) -> None:
@@ -42,16 +45,15 @@ def write(path: str, data: bytes | memoryview) -> None:
 
 @contextmanager
 def writer(path: str) -> Iterator[BinaryIO]:
-    target = Path(path)
-    temporary = target.with_name(f".{os.urandom(8).hex()}.partial")
+    temporary = f"{path.rpartition('/')[0]}/.{os.urandom(8).hex()}.partial"
     with _writing(path):
         try:
             with _create(temporary) as file:
                 yield file
-            temporary.replace(target)
+            os.replace(temporary, path)
         except BaseException:
             with suppress(OSError):
-                temporary.unlink()
+                os.unlink(temporary)
             raise
 
 
@@ -107,14 +109,14 @@ def _entry(name: str, status: os.stat_result) -> Entry:
     return Entry(name, status.st_size, status.st_mtime, version)
 
 
-def _create(path: Path) -> BinaryIO:
+def _create(path: str) -> BinaryIO:
     # A concurrent delete may prune the parents between their making and the file's.
     for _ in range(_CREATE_ATTEMPTS):
         with suppress(FileNotFoundError):
-            return path.open("xb")
+            return open(path, "xb")
         with suppress(FileNotFoundError, FileExistsError):
-            path.parent.mkdir(parents=True)
-    return path.open("xb")
+            os.makedirs(os.path.dirname(path))
+    return open(path, "xb")
 
 
 @contextmanager
@@ -123,6 +125,10 @@ def _reading(path: str) -> Iterator[None]:
         yield
     except PermissionError as error:
         raise BadInput(f"Cannot read {path}: permission denied") from error
+    except IsADirectoryError as error:
+        raise FileNotFoundError(f"{path} is not a file") from error
+    except UnicodeEncodeError as error:
+        raise BadInput(f"Cannot read {path}: set PYTHONUTF8=1 for such names") from error
     except OSError as error:
         if error.errno in _MISSING:
             raise FileNotFoundError(f"{path} does not exist") from error

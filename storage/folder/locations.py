@@ -22,13 +22,18 @@ def is_http(location: str) -> bool:
     return location.startswith(("http://", "https://"))
 
 
+def is_s3(location: str) -> bool:
+    return location.startswith(("s3://", "s3a://"))
+
+
 def absolute(location: str | Path, base: str | Path | None = None) -> str:
     """An absolute path or a URL. A relative path starts at the folder `base`, or else here."""
     text = str(location)
-    if text.startswith("file://"):
+    if scheme := _URL.match(text):
+        text = scheme[0].lower() + text[scheme.end() :]
+        if not text.startswith("file://"):
+            return text
         text = unquote(text.removeprefix("file://").removeprefix("localhost"))
-    if is_url(text):
-        return text
     text = os.path.expanduser(text)  # noqa: PTH111 (Path raises on a name such as "~draft")
     if base is not None and not text.startswith("/"):
         root, path = split_root(absolute(base))

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from storage import decoding
 from storage.decoding import decode_image, decode_map, decode_mask, encode_png, picture_size
@@ -20,6 +20,7 @@ OPAQUE = np.full_like(MASK, 255)
 NOISE = np.random.default_rng(0).integers(0, 256, (64, 80, 3), np.uint8)
 PALETTE = Image.fromarray(PHOTO).quantize(256)
 PALETTE_RGB = np.array(PALETTE.getpalette(), np.uint8).reshape(-1, 3)[np.asarray(PALETTE)]
+PLANES = {"photometric": "rgb", "planarconfig": "separate"}
 # How a camera stores an upright scene under each EXIF orientation.
 STORED = {
     1: lambda a: a,
@@ -41,8 +42,8 @@ def by_opencv(array, extension=".png"):
     return cv2.imencode(extension, array[..., ::-1] if array.ndim == 3 else array)[1].tobytes()
 
 
-def by_tifffile(array):
-    tifffile.imwrite(file := io.BytesIO(), array)
+def by_tifffile(array, **options):
+    tifffile.imwrite(file := io.BytesIO(), array, **options)
     return file.getvalue()
 
 
@@ -56,6 +57,18 @@ def exif(orientation):
     tags = Image.Exif()
     tags[0x0112] = orientation
     return tags.tobytes()
+
+
+def from_a_phone(array):
+    """A JPEG with a thumbnail in its header, and a second picture after its end."""
+    second, tags = [Image.fromarray(MASK)], exif(1) + saved(MASK, "JPEG")
+    return saved(array, "MPO", save_all=True, append_images=second, exif=tags)
+
+
+def with_long_text(array):
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", " " * (2 << 20), zip=True)
+    return saved(array, pnginfo=text)
 
 
 def assert_close(result, expected, tolerance=0):
@@ -76,7 +89,10 @@ IMAGES = {
     "jpeg with a video after it": (saved(PHOTO, "JPEG", quality=95) + b"ftypmp42" * 9, PHOTO, 8),
     "damaged exif": (saved(PHOTO, "JPEG", quality=95, exif=b"Exif\0\0nonsense"), PHOTO, 8),
     "mid-grey jpeg": (saved(np.full_like(PHOTO, 128), "JPEG"), np.full_like(PHOTO, 128), 0),
+    "mid-grey phone": (from_a_phone(np.full_like(PHOTO, 128)), np.full_like(PHOTO, 128), 0),
     "png": (saved(PHOTO), PHOTO, 0),
+    "long text": (with_long_text(PHOTO), PHOTO, 0),
+    "grey palette": (with_palette(~GREY, np.arange(256)[::-1].repeat(3).tolist()), GREY_RGB, 0),
     "palette": (saved(PALETTE), PALETTE_RGB, 0),
     "opaque alpha": (saved(np.dstack([PHOTO, OPAQUE])), PHOTO, 0),
     "cut-out": (saved(np.dstack([PHOTO, MASK])), np.where(OBJECT[..., None], PHOTO, 255), 0),
@@ -86,6 +102,11 @@ IMAGES = {
     "1-bit": (saved(OBJECT), np.dstack([MASK] * 3), 0),
     "tiff": (by_opencv(PHOTO, ".tif"), PHOTO, 0),
     "16-bit tiff": (by_tifffile(deep(PHOTO)), PHOTO, 0),
+    "compressed planes": (
+        by_tifffile(deep(PHOTO).transpose(2, 0, 1), compression="zlib", **PLANES),
+        PHOTO,
+        0,
+    ),
     "big-endian tiff": (by_tifffile(deep(GREY).astype(">u2")), GREY_RGB, 0),
     "float tiff": (by_tifffile(GREY / np.float32(255)), GREY_RGB, 0),
     "bmp": (by_opencv(PHOTO, ".bmp"), PHOTO, 0),
@@ -164,11 +185,30 @@ def test_truncated_files_fail(form):
                 decode(form[:length])
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "progressive", "PNG"])
+@pytest.mark.parametrize("kind", ["JPEG", "progressive", "PNG", "phone"])
 def test_a_download_that_ends_in_zeros_fails(kind):
-    data = WHOLE[kind]
+    data = from_a_phone(NOISE) if kind == "phone" else WHOLE[kind]
     with pytest.raises(BadInput, match="truncated"):
         decode_image(data[: len(data) // 2].ljust(len(data), b"\0"))
+
+
+def test_a_flipped_bit_in_a_png_fails():
+    data = saved(cv2.resize(PHOTO, (200, 200)))
+    for place in range(60, len(data) - 12, 23):
+        with pytest.raises(BadInput, match="damaged"):
+            decode_image(data[:place] + bytes([data[place] ^ 4]) + data[place + 1 :])
+
+
+@cases(
+    {
+        "planes": (by_tifffile(deep(PHOTO).transpose(2, 0, 1), **PLANES), "separate planes"),
+        "inverted": (by_tifffile(deep(GREY), photometric="miniswhite"), "inverted tones"),
+        "float64": (by_tifffile(GREY / 255), "64-bit"),
+    }
+)
+def test_tiffs_that_pillow_cannot_read_are_refused(form):
+    with pytest.raises(BadInput, match=form[1]):
+        decode_image(form[0])
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
@@ -252,6 +292,9 @@ MASKS = {
     "graded": saved(np.where(OBJECT, 149 + GREY // 3, GREY // 22 * 12 + 8).astype(np.uint8)),
     "gif": saved(MASK, "GIF"),
     "turned": saved(np.rot90(MASK).copy(), exif=exif(6)),
+    "turned 16-bit tiff": by_tifffile(
+        np.dstack([np.rot90(OBJECT).astype(np.uint16)] * 3), extratags=[(0x0112, "H", 1, 6)]
+    ),
     "bool npy": as_npy(OBJECT),
     "integer npy": as_npy(OBJECT.astype(np.int64)),
 }

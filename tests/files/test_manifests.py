@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from unicodedata import normalize
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -22,6 +27,7 @@ FORMS = {
     "excel.CSV": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
     "unicode.csv": CSV.encode("utf-16"),
     "unicode.txt": f"Image\tMask\r\n{PHOTOS[0]}\t{MASKS[0]}\r\n{PHOTOS[1]}\t\r\n".encode("utf-16"),
+    "macos.csv": normalize("NFD", CSV).encode(),
     "backslashes.csv": CSV.replace("/", "\\").encode(),
     "semicolons.csv": f"sep=;\nimage;mask\n{PHOTOS[0]};{MASKS[0]}\n;\n{PHOTOS[1]}\n".encode(),
     "title.csv": f"My photos,\n\n{CSV}\n,\n".encode(),
@@ -61,6 +67,23 @@ def test_a_short_manifest_does_not_list_a_large_bucket(s3, s3_proxy, monkeypatch
     s3_proxy.requests.clear()
     assert scan(f"{tmp_path}/list.txt").table.to_pylist() == expected
     assert [method for method, _ in s3_proxy.requests] == ["GET", "HEAD"]
+
+
+def test_a_name_that_the_locale_cannot_spell_costs_its_row(tmp_path):
+    Folder(fill(tmp_path, PHOTOS, MASKS)).write("set.csv", CSV.encode())
+    program = f"""
+from storage.datasets import scan
+print(ascii(scan("{tmp_path}/set.csv").table["problem"].to_pylist()))
+"""
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    output = subprocess.check_output([sys.executable, "-c", program], env=ascii_only, text=True)
+    assert output.endswith("set PYTHONUTF8=1 for such names', None]\n")
+
+
+def test_a_folder_of_parquet_files_is_not_a_manifest(tmp_path):
+    (tmp_path / "set.parquet").mkdir()
+    with pytest.raises(BadInput, match=r"set\.parquet is not a file"):
+        scan(f"{tmp_path}/set.parquet")
 
 
 def test_web_addresses(tmp_path):

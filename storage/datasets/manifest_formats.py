@@ -12,7 +12,7 @@ from storage.errors import BadInput
 
 MANIFEST_EXTENSIONS = {"csv", "tsv", "txt", "lst", "parquet"}
 
-_IMAGE_COLUMNS = ("image", "img", "", "photo")
+_IMAGE_COLUMNS = ("image", "img", "", "photo")  # "" is a bare "path", "file" or "url"
 _MASK_COLUMNS = ("mask", "gt", "groundtruth")
 _PATH_WORDS = re.compile(r"s?(path|url|uri|file|filepath|filename|name)?s?$")
 _HEADER_ROWS = 50
@@ -27,6 +27,8 @@ def manifest_rows(url: str, data: bytes) -> Iterator[Row]:
     read = _parquet if words.extension(url) == "parquet" else _table
     try:
         for image, mask in read(url, data):
+            if "\0" in image + mask:
+                raise BadInput(f'{url} is not plain text: save it as "CSV UTF-8"')
             if image := _cleaned(image):
                 yield image, _cleaned(mask)
             elif mask := _cleaned(mask):
@@ -38,6 +40,7 @@ def manifest_rows(url: str, data: bytes) -> Iterator[Row]:
 
 
 def _text(data: bytes) -> io.TextIOWrapper:
+    """UTF-8, UTF-16 or UTF-32, which `json` tells apart by the first bytes."""
     return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), newline="")
 
 

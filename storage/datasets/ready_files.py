@@ -1,4 +1,4 @@
-"""Folders of ready masks or maps."""
+"""Folders that hold only masks, or only maps that another program has made."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from storage.arrow import Column, each_value
-from storage.datasets import words
+from storage.datasets.folders import list_location
 from storage.datasets.layouts import find_layout
 from storage.datasets.listing import Paths, paths_of, rows_at
 from storage.datasets.matching import match_across
-from storage.datasets.naming import sorted_names
+from storage.datasets.naming import deepest_folder, given_folder, sorted_names
 from storage.datasets.rows import sparse_text
-from storage.datasets.sources import list_location
 
 
 def list_masks(location: str) -> pa.Table:
@@ -20,10 +19,10 @@ def list_masks(location: str) -> pa.Table:
 
     Of a whole data set, only its masks. Of any other folder, every picture and .npy file.
     """
-    listing = list_location(location, words.PICTURE_EXTENSIONS)
+    listing = list_location(location)
     layout = find_layout(listing)
     masks = layout.masks if layout.match else listing.paths
-    names, order = sorted_names(masks, len if layout.match else lambda shared: 0)
+    names, order = sorted_names(masks, deepest_folder if layout.match else given_folder)
     described = listing.describe(masks.rows[order])
     return pa.Table.from_arrays([names, *described], ["name", "file", "stamp", "bytes"])
 
@@ -35,7 +34,7 @@ def match_files(names: Sequence[str] | Column, location: str) -> tuple[pa.Table,
     ("a.jpg.png") or share a prefix or suffix ("0001_HS.png"). A name without a file has a row of
     nulls, and one that two files fit has only a `problem`.
     """
-    listing = list_location(location, words.PICTURE_EXTENSIONS)
+    listing = list_location(location)
     wanted = paths_of(each_value(names) if hasattr(names, "to_pylist") else names)
     match = match_across(wanted, listing.paths)
     problems = sparse_text(

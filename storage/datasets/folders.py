@@ -3,7 +3,7 @@
 import os
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 
 import numpy as np
@@ -13,33 +13,31 @@ from storage.datasets import words
 from storage.datasets.listing import Listing, PathsBuilder, stamp
 from storage.datasets.rows import Keys, contains
 from storage.errors import BadInput
-from storage.folder import Entry, Folder, absolute, archive, stat_file
-from storage.folder.locations import is_url, without_secrets
+from storage.folder import Entry, Folder, archive, stat_file
+from storage.folder.locations import is_http, is_url, without_secrets
 
 OUTPUT_MARKER = ".saliency-output"
-_UNREMARKABLE = {
+_UNREMARKABLE = {  # extensions that are left out without a note
     *("db", "ini", "txt", "md", "html", "csv", "json", "xml", "toml", "lst", "mat", "parquet")
 }
 
 
-def list_location(
-    location: str, extensions: Collection[str], *, exclude: Sequence[str] = ()
-) -> Listing:
-    """The files with these extensions at an absolute location, or the one file that it names."""
+def list_location(location: str, *, exclude: Sequence[str] = ()) -> Listing:
+    """The pictures at a location, or the one file that it names."""
     url = Folder(location).url
     if (file := _file_at(url)) is None:
-        collector = _Collector(url.rstrip("/") + "/", extensions)
+        collector = _Collector(url.rstrip("/") + "/")
         collector.add_folder(exclude)
     elif words.extension(url) == "zip":
         members = list(archive.members(url))
         wrapper = words.stem(file.name) + "/"  # what zipping a folder puts around its files
         if not all(m.name.startswith(wrapper) or _is_stray(m.name) for m in members):
             wrapper = ""
-        collector = _Collector(f"{url}!/{wrapper}", extensions)
+        collector = _Collector(f"{url}!/{wrapper}")
         collector.add_entries(m._replace(name=m.name.removeprefix(wrapper)) for m in members)
     else:
         root, _, name = url.rpartition("/")
-        collector = _Collector(f"{root}/", extensions)
+        collector = _Collector(f"{root}/")
         collector.add(name, file.size, file.version)
     if not collector.paths and not is_url(url) and not os.path.exists(url):  # noqa: PTH110
         raise BadInput(f"{url} does not exist: check the path")
@@ -57,13 +55,17 @@ def _file_at(url: str) -> Entry | None:
         return None  # a prefix, which is not worth a request
     try:
         return stat_file(url)
-    except FileNotFoundError:
+    except FileNotFoundError as error:
+        if is_http(url):  # which has no folders
+            raise BadInput(f"{error}: check the address") from None
         return None
 
 
 class _Collector:
-    def __init__(self, root: str, extensions: Collection[str]) -> None:
-        self.root, self.extensions = root, extensions
+    """Gathers the pictures below `root`, and sets aside zips, outputs and other files."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
         self.paths, self.stamps, self.sizes = PathsBuilder(), bytearray(), array("q")
         self.problems: dict[int, str] = {}
         self.archives: list[Entry] = []
@@ -95,7 +97,7 @@ class _Collector:
             if left_out or file.startswith("."):
                 if file == OUTPUT_MARKER and parent:
                     self.outputs.add(f"{prefix}{parent}/")
-            elif ending in self.extensions:
+            elif ending in words.PICTURE_EXTENSIONS:
                 self.add(prefix + name, size, version)
             elif ending == "zip" and "!/" not in self.root + prefix:
                 self.archives.append(entry)
@@ -105,7 +107,7 @@ class _Collector:
     def add_folder(self, exclude: Sequence[str]) -> None:
         local = not is_url(self.root)
         real = os.path.realpath if local else str
-        excluded = {real(Folder(absolute(location)).url) for location in exclude}
+        excluded = {real(Folder(location).url) for location in exclude}
 
         def skip(subfolder: str) -> bool:
             path = self.root + subfolder
