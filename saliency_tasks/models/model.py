@@ -1,5 +1,6 @@
 """What every user's model shares: loading once in each process, and a checked result."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -8,11 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from saliency_tasks.arrays import Image, Map
-from saliency_tasks.models.workspace import TURN
 from saliency_tasks.quantise import quantise
 from saliency_tasks.stage import Stage
 
 Predictor: TypeAlias = Callable[[Image], Any]
+
+ONE_AT_A_TIME = threading.RLock()
+"""Held while any model loads, and while a Python model runs from its files."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Model:
         return Stage(self.name, self, (image,), fingerprint=self.fingerprint)
 
     def predictor(self) -> Predictor:
-        with TURN:
+        with ONE_AT_A_TIME:
             return _loaded(self)
 
     def __call__(self, image: Image) -> Map:
@@ -43,6 +46,11 @@ class Model:
 @lru_cache(maxsize=32)
 def _loaded(model: Model) -> Predictor:
     return model.load()
+
+
+def unload_models() -> None:
+    """Free the memory and the files of this process's models. They load again if called."""
+    _loaded.cache_clear()
 
 
 def checked_map(result: Any, shape: tuple[int, ...], name: str) -> Map:

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal, TypeAlias
 
 import cv2
@@ -13,8 +12,9 @@ import numpy as np
 from annotated_types import Ge, Gt, Le
 
 from saliency_tasks.arrays import Array, Image, resize
-from saliency_tasks.models.files import Snapshot, absolute, digest_of, mirrored
+from saliency_tasks.models.files import Snapshot, absolute, mirrored
 from saliency_tasks.models.model import Model
+from saliency_tasks.models.scratch import Scratch
 from saliency_tasks.quantise import ROUNDING_SLACK
 from saliency_tasks.stage import Stage
 
@@ -67,10 +67,9 @@ def build(
     path = absolute(Path(file).expanduser())
     if not path.is_file():
         raise ValueError(f"the model's file does not exist: {path}")
-    files = _files(path, digest_of(path))
-    if not files.is_current():
+    if not (files := _files(path)).is_current():
         _files.cache_clear()
-        files = _files(path, digest_of(path))
+        files = _files(path)
     usual_mean, usual_std = _NORMALISATIONS[normalisation]
     shape = (size, size) if isinstance(size, int) else size
     bgr = channels == "bgr"
@@ -81,7 +80,7 @@ def build(
 
 
 @lru_cache(maxsize=4)
-def _files(path: Path, _digest: str | None) -> Snapshot:
+def _files(path: Path) -> Snapshot:
     """The graph, and the files beside it that hold its larger tensors."""
     graph = path.read_bytes()
     names = (graph[key.end() : key.end() + key[1][0]] for key in _EXTERNAL_DATA.finditer(graph))
@@ -108,11 +107,14 @@ def _session(path: Path, name: str) -> Any:
 
 
 class _Network:
+    """A loaded network, with the resizing, normalisation and activation around it."""
+
     def __init__(self, files: Snapshot, settings: _Settings, name: str) -> None:
         self.settings, self.name = settings, name
-        self.folder = TemporaryDirectory(prefix="saliency-model-")
-        files.unpack(root := Path(self.folder.name))
-        self.session = _session(mirrored(next(iter(files.contents)), root), name)
+        graph, *_ = files.contents
+        scratch = Scratch()  # the session holds or maps all that it needs, so the files may go
+        files.unpack(scratch.path)
+        self.session = _session(mirrored(graph, scratch.path), name)
 
         inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _INPUT_TYPES:

@@ -1,4 +1,5 @@
 import pickle
+import tempfile
 from pathlib import Path
 
 import cloudpickle
@@ -73,7 +74,8 @@ def test_the_size_is_stated_or_the_networks_own():
 
 
 @pytest.mark.parametrize("external", [False, True])
-def test_weights_are_in_the_recipe_and_travel_with_the_stage(external):
+def test_weights_are_in_the_recipe_and_travel_with_the_stage(external, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     stages = []
     for weights in (RED, RED, [[0, 1, 0]]):
         save_network(weights, external=external)
@@ -84,6 +86,7 @@ def test_weights_are_in_the_recipe_and_travel_with_the_stage(external):
         file.unlink()
     for channel, stage in enumerate(stages[1:]):
         predict = pickle.loads(cloudpickle.dumps(stage)).function.load()
+        assert not list(tmp_path.iterdir())
         assert predict(PIXELS) == pytest.approx(UNIT[..., channel])
 
 

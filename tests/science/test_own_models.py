@@ -160,6 +160,26 @@ def test_models_with_equal_file_names_run_side_by_side_on_a_bare_worker(home):
     assert on_bare_worker(home, pickles) == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
 
 
+@pytest.mark.parametrize("ending", ["", "os._exit(0)", "os.killpg(0, 9)"])
+def test_the_copy_of_a_models_files_goes_however_its_process_ends(home, tmp_path, ending):
+    write_model("beside")
+    (temporary := tmp_path / "tmp").mkdir()
+    script = f"""
+import os, numpy, saliency_tasks
+saliency_tasks.detect(numpy.zeros((2, 2, 3), "uint8"), "mine.py")
+print(*os.listdir(os.environ["TMPDIR"]), flush=True)
+{ending}
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        env=os.environ | {"TMPDIR": str(temporary)},
+        capture_output=True,
+        start_new_session=True,
+    )
+    assert done.stdout.startswith(b"saliency-model-"), done.stderr
+    assert not list(temporary.iterdir())
+
+
 def test_a_class_takes_its_parameters_and_declared_weights(home):
     source = """
 class Net:

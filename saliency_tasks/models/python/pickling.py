@@ -50,9 +50,9 @@ class _Pickler(cloudpickle.Pickler):
     dispatch_table = REDUCERS
 
     def reducer_override(self, value: Any) -> Any:
-        recipe = super().reducer_override(value)
-        if isinstance(value, type) and recipe is not NotImplemented and len(recipe) > 2:
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented and len(reduced) > 2:
             # Given its tracking id, loading a class here would overwrite the original's methods.
-            make, (*definition, _tracking_id, extra), *state = recipe
+            make, (*definition, _tracking_id, extra), *state = reduced
             return make, (*definition, None, extra), *state
-        return recipe
+        return reduced

@@ -8,11 +8,14 @@ from functools import partial
 from inspect import Parameter, signature
 from pathlib import Path
 from traceback import extract_tb
-from typing import Any
+from typing import Any, TypeAlias
 
 from saliency_tasks.models.files import absolute, is_users
 from saliency_tasks.models.model import Predictor
 from saliency_tasks.parameters import from_text, unknown_parameter
+
+Locate: TypeAlias = Callable[[Path], Path]
+"""Says where one of the user's paths lies in this process: in place, or in a copy."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ class Call:
             return {}
         declared = signature(target).parameters
         if all(option.kind != option.VAR_KEYWORD for option in declared.values()):
-            known = list(declared)[not isinstance(target, type) :]
+            # A function's first parameter is the image.
+            known = list(declared) if isinstance(target, type) else list(declared)[1:]
             for key in self.params.keys() - known:
                 raise unknown_parameter(self.name, key, known)
         return {
@@ -60,7 +64,7 @@ class Call:
             for key, value in self.params.items()
         }
 
-    def bind(self, target: Any, place: Callable[[Path], Path] = Path) -> Predictor:
+    def bind(self, target: Any, locate: Locate = Path) -> Predictor:
         """A function of the image alone. A class takes the parameters, its instance the image."""
         if not callable(target):
             raise ValueError(
@@ -68,7 +72,7 @@ class Call:
             )
         arguments = self._arguments_for(target)
         if self.weights:
-            arguments["weights"] = str(place(self.weights))
+            arguments["weights"] = str(locate(self.weights))
         if not isinstance(target, type):
             return partial(target, **arguments)
         with self.loading():

@@ -10,8 +10,8 @@ import numpy as np
 from xxhash import xxh3_128
 
 from saliency_tasks.models.files import is_users_code, is_users_module
-from saliency_tasks.models.pickling import REDUCERS
-from saliency_tasks.models.tracing import file_names, module_files
+from saliency_tasks.models.python.pickling import REDUCERS
+from saliency_tasks.models.python.tracing import file_names, module_files
 
 _LOADS = {"LOAD_GLOBAL", "LOAD_NAME"}
 # These say where or when something was defined, or which Python features it has met since.
@@ -75,35 +75,27 @@ class Survey:
         if type(value) in (list, dict):
             return tuple(value.items() if isinstance(value, dict) else value)
         if isinstance(value, CodeType):
-            for step in dis.get_instructions(value):
-                self.names += module_files(step.argval) if step.opname == "IMPORT_NAME" else []
-            signature = value.co_varnames, value.co_argcount, value.co_kwonlyargcount
-            return (
-                value.co_code,
-                value.co_exceptiontable,
-                value.co_consts,
-                value.co_names,
-                signature,
-            )
+            return self._code_parts(value)
         if isinstance(value, FunctionType):
             return self._function_parts(value)
         if isinstance(value, ModuleType):
-            return (
-                _attributes(value) if self._is_users(value.__name__) else _release(value.__name__)
-            )
+            name = value.__name__
+            return _attributes(value) if self._is_users(name) else _release(name)
         if isinstance(value, type):
             if self._is_users(value.__module__):
                 return value.__bases__, _attributes(value)
             return value.__qualname__, _release(value.__module__)
-        if "__wrapped__" in getattr(value, "__dict__", ()) and not is_users_code(
-            type(value).__module__
-        ):
+        is_wrapper = "__wrapped__" in getattr(value, "__dict__", ())
+        if is_wrapper and not is_users_code(type(value).__module__):
             return type(value), value.__wrapped__  # compiled or cached: the rest is volatile
-        reducer = REDUCERS.get(type(value))
-        recipe = reducer(value) if reducer else value.__reduce_ex__(4)
-        if isinstance(recipe, str):
-            return (recipe,)
-        return (*recipe[:3], *(tuple(items or ()) for items in recipe[3:5]))
+        return _pickled_parts(value)
+
+    def _code_parts(self, code: CodeType) -> tuple[Any, ...]:
+        for step in dis.get_instructions(code):
+            if step.opname == "IMPORT_NAME":
+                self.names += module_files(step.argval)
+        signature = code.co_varnames, code.co_argcount, code.co_kwonlyargcount
+        return code.co_code, code.co_exceptiontable, code.co_consts, code.co_names, signature
 
     def _function_parts(self, function: FunctionType) -> tuple[Any, ...]:
         home, code = function.__globals__.get("__name__", "__main__"), function.__code__
@@ -111,18 +103,24 @@ class Survey:
         if not self._is_users(home):
             is_wrapper = "<locals>" in code.co_qualname
             return code.co_qualname, _release(home), held if is_wrapper else None
-        used = sorted((_names_in(code) - _INCIDENTAL) & function.__globals__.keys())
-        return (
-            code,
-            held,
-            _attributes(function),
-            {name: function.__globals__[name] for name in used},
-        )
+        names = sorted((_globals_in(code) - _INCIDENTAL) & function.__globals__.keys())
+        used = {name: function.__globals__[name] for name in names}
+        return code, held, _attributes(function), used
 
     def _is_users(self, name: str) -> bool:
+        """Whether a module is the user's. If so, it is noted in `modules`."""
         if is_users_module(module := sys.modules.get(name)) and module:
             self.modules.add(module)
         return is_users_code(name)
+
+
+def _pickled_parts(value: Any) -> tuple[Any, ...]:
+    """What pickle would rebuild it from: a maker, arguments, state, list items and dict items."""
+    reducer = REDUCERS.get(type(value))
+    reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        return (reduced,)
+    return (*reduced[:3], *(tuple(items or ()) for items in reduced[3:5]))
 
 
 def _attributes(value: Any) -> tuple[Any, ...]:
@@ -133,8 +131,6 @@ def _release(module: str) -> tuple[str, str]:
     return module, str(getattr(sys.modules.get(module.partition(".")[0]), "__version__", ""))
 
 
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return {step.argval for step in dis.get_instructions(code) if step.opname in _LOADS}.union(
-        *inner
-    )
+def _globals_in(code: CodeType) -> set[str]:
+    names = {step.argval for step in dis.get_instructions(code) if step.opname in _LOADS}
+    return names.union(*(_globals_in(c) for c in code.co_consts if isinstance(c, CodeType)))

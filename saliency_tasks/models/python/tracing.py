@@ -12,6 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from saliency_tasks.models.files import absolute, is_users
+
 _FILE_NAME = re.compile(r"[^\x00-\x1f]{1,1000}\.[A-Za-z]\w{0,11}")
 
 
@@ -49,6 +51,39 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         (opened.written if is_output else opened.read).append(os.fsdecode(path))
 
 
+class UsedFiles:
+    """Gathers the user's files, and those that the Python files among them name in turn.
+
+    Attributes:
+        paths: In the order found, which the recipe depends on. Some may not exist.
+        relative: The names of data files that were found from the working directory.
+    """
+
+    def __init__(self, declared: list[Path], folders: list[Path], outputs: Iterable[str]) -> None:
+        self.paths = dict.fromkeys(declared)
+        self.relative: list[str] = []
+        self._folders, self._outputs = folders, set(map(absolute, outputs))
+        for path in declared:
+            self._follow(path)
+
+    def add(self, name: str, bases: Iterable[Path]) -> None:
+        """What may be a file's path, absolute or from any of `bases`."""
+        for base in bases:
+            path = absolute(base / os.path.expanduser(name))  # noqa: PTH111
+            if path in self._outputs or not is_users(str(path)):
+                continue
+            if base == Path.cwd() and not Path(name).is_absolute() and path.suffix != ".py":
+                self.relative.append(name)
+            if path not in self.paths:
+                self.paths[path] = None
+                self._follow(path)
+
+    def _follow(self, path: Path) -> None:
+        if path.suffix == ".py":
+            for name in _names_in_source(path):
+                self.add(name, [path.parent, *self._folders])
+
+
 def file_names(strings: Iterable[str]) -> list[str]:
     """The strings that look like a file's name. Compiled libraries open such files unseen."""
     return [text for text in strings if _FILE_NAME.fullmatch(text) and not text.endswith(".log")]
@@ -61,7 +96,7 @@ def module_files(module: str) -> list[str]:
     return [stem + ending for stem in stems for ending in (".py", "/__init__.py")]
 
 
-def names_in_source(path: Path) -> list[str]:
+def _names_in_source(path: Path) -> list[str]:
     """The paths that a Python file spells out or may import, in branches not yet taken too."""
     strings, modules = [], []
     with suppress(OSError, SyntaxError, ValueError):
