@@ -29,8 +29,8 @@ def end_on_signals() -> None:
     threading.Thread(target=_exit_after_grace, args=[heard], daemon=True).start()
 
 
-def take_any_time() -> None:
-    """For a command that sees to its own end."""
+def lift_time_limit() -> None:
+    """For a command whose orderly end may take longer than `GRACE`."""
     signal.set_wakeup_fd(-1)
 
 

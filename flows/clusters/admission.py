@@ -17,7 +17,7 @@ from flows.errors import RunFailed
 from storage.errors import BadInput
 from storage.folder import Folder
 
-NAMED = 5  # refused workers in a message
+MOST_NAMED = 5  # refused workers in one message
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class GuardedWorkers(DaskWorkers):
 
 def check_cluster(client: distributed.Client, ticket: Ticket) -> None:
     """Refuse, by name, the workers that are there now and do not fit the ticket."""
-    answers = client.run(_objection_off_the_loop, ticket, on_error="return")
+    answers = client.run(_objection_in_thread, ticket, on_error="return")
     workers = client.scheduler_info(n_workers=-1)["workers"]
     refusals = sorted(
         f"worker {workers[address]['name']} at {address} {_in_words(answer, ticket)}"
@@ -52,8 +52,8 @@ def check_cluster(client: distributed.Client, ticket: Ticket) -> None:
         if answer and address in workers  # one that has just left is no concern
     )
     if refusals:
-        more = f"; and {len(refusals) - NAMED} more" if len(refusals) > NAMED else ""
-        raise RunFailed("; ".join(refusals[:NAMED]) + more)
+        more = f"; and {len(refusals) - MOST_NAMED} more" if len(refusals) > MOST_NAMED else ""
+        raise RunFailed("; ".join(refusals[:MOST_NAMED]) + more)
     try:  # the scheduler unpickles every graph
         answer = _other_release(client.run_on_scheduler(release), ticket)
     except Exception as error:
@@ -114,7 +114,7 @@ def _objection(ticket: Ticket) -> str | None:
     return None
 
 
-async def _objection_off_the_loop(ticket: Ticket) -> str | None:
+async def _objection_in_thread(ticket: Ticket) -> str | None:
     return await asyncio.to_thread(_objection, ticket)  # heartbeats go on while a store is slow
 
 

@@ -1,11 +1,14 @@
 """A Dask cluster that someone else runs."""
 
+import asyncio
 import logging
 import re
 import socket
 import ssl
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,13 +21,15 @@ from flows.clusters.admission import GuardedWorkers, Ticket, check_cluster, watc
 from flows.engine.workers import Graph
 from flows.errors import BadSettings, RunFailed
 from flows.settings.job import Tls
+from saliency_tasks.models.model import unload_models
 
 DEFAULT_PORT = 8786
 CONNECT_SECONDS = 10
+UNLOAD_SECONDS = 2  # a stuck worker must not hold up the end of the run
 
 
 class RunningCluster(GuardedWorkers):
-    """The run neither stops nor reconfigures any part of it."""
+    """The run leaves the scheduler and its workers running."""
 
     def __init__(
         self, address: str, tls: Tls | None, ticket: Ticket, note: Callable[[str], None]
@@ -54,7 +59,7 @@ class RunningCluster(GuardedWorkers):
             raise RunFailed(self._refusals[0])
 
     def connect(self) -> distributed.Client:
-        try:  # Dask would keep knocking until its time is up
+        try:  # Dask would go on trying a closed port until its time is up
             socket.create_connection((self._host, self._port), CONNECT_SECONDS).close()
         except OSError as error:
             raise RunFailed(
@@ -78,10 +83,27 @@ class RunningCluster(GuardedWorkers):
             ) from None
         self.cleanup.callback(client.close)
         check_cluster(client, self.ticket)
+        self.cleanup.callback(_unload_models, client)
         self._refusals = watch_newcomers(client, self.ticket)
         if not client.nthreads():
             self.note(f"Waiting for workers: {self._address} has none yet.")
         return client
+
+
+def _unload_models(client: distributed.Client) -> None:
+    """The workers live on, and would keep the user's weights and files."""
+    if client.status == "running":
+        with suppress(OSError):  # a time-out, or the scheduler is gone
+            ask = partial(client.run, _unload_after_tasks, wait=False, on_error="ignore")
+            client.sync(ask, callback_timeout=UNLOAD_SECONDS)
+
+
+async def _unload_after_tasks(dask_worker: distributed.Worker) -> None:
+    """A cancelled task runs to its end, and would load its model again."""
+    running = set(dask_worker.active_keys)
+    while running & dask_worker.active_keys:
+        await asyncio.sleep(0.1)
+    await asyncio.to_thread(unload_models)
 
 
 def _parse(address: str, default_scheme: str) -> tuple[str, str, int]:

@@ -2,18 +2,17 @@
 
 import logging
 import os
-import shlex
 import shutil
 import socket
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 import dask
 import distributed
@@ -22,13 +21,13 @@ import psutil
 from flows import children
 from flows.clusters import slurm_queue
 from flows.clusters.admission import GuardedWorkers, Ticket
-from flows.clusters.threads import ONE_THREAD
+from flows.clusters.slurm_script import job_script
 from flows.clusters.worker import SETTINGS
 from flows.engine.tasks import Kit
 from flows.errors import BadSettings, RunFailed
 from flows.settings.job import Slurm
 
-QUIET_SECONDS = 30  # between looks at the queue, once the run is under way
+FIRST_LOOK_SECONDS, LONGEST_WAIT_SECONDS = 2, 30  # the waits between looks at the queue double
 
 
 class SlurmWorkers(GuardedWorkers):
@@ -63,9 +62,35 @@ class SlurmWorkers(GuardedWorkers):
             yield fetch
 
     def connect(self) -> distributed.Client:
-        security, interface = distributed.Security.temporary(), self._settings.interface
-        self.cleanup.enter_context(dask.config.set(SETTINGS))
-        self._cluster = cluster = self.cleanup.enter_context(
+        Path(self._settings.logs).mkdir(parents=True, exist_ok=True)
+        # The run's key lies where the nodes see it and other users do not.
+        private = mkdtemp(prefix=".tls-", dir=self._settings.logs)
+        scratch = mkdtemp(prefix="saliency-")
+        cleaner = children.spawn(
+            slurm_queue.__name__, self._name, private, scratch, environment=os.environ
+        )
+        self.cleanup.callback(cleaner.communicate)
+        self.cleanup.enter_context(dask.config.set({**SETTINGS, "temporary-directory": scratch}))
+        security = distributed.Security.temporary()
+        client = self._start_scheduler(security)
+        self._script = partial(
+            job_script,
+            self._settings,
+            name=self._name,
+            scheduler=client.scheduler.address,
+            key=_write_key(security, private),
+            log=self._log("%j"),
+        )
+        for _ in range(self._settings.jobs):
+            self._submit_job()
+        self._submitted = time.monotonic()
+        self._next_look = self._submitted + FIRST_LOOK_SECONDS
+        self.note(f"Submitted {len(self._jobs)} SLURM job(s) named {self._name}.")
+        return client
+
+    def _start_scheduler(self, security: distributed.Security) -> distributed.Client:
+        interface = self._settings.interface
+        cluster = self.cleanup.enter_context(
             distributed.LocalCluster(
                 n_workers=0,
                 host=None if interface else socket.gethostname(),
@@ -78,73 +103,19 @@ class SlurmWorkers(GuardedWorkers):
             )
         )
         cluster.scheduler.add_plugin(self._arrivals)
-        client = self.cleanup.enter_context(distributed.Client(cluster, set_as_default=False))
-        self._key = self._write_key(security)
         if self._dashboard:
             self.note(f"Dashboard: http://127.0.0.1:{cluster.scheduler.http_server.port}/status")
-        canceller = children.spawn(slurm_queue.__name__, self._name, environment=os.environ)
-        self.cleanup.callback(canceller.communicate)
-        for _ in range(self._settings.jobs):
-            self._submit_job()
-        self._submitted = time.monotonic()
-        self._next_look = self._submitted + 2
-        self.note(f"Submitted {len(self._jobs)} SLURM job(s) named {self._name}.")
-        return client
-
-    def _write_key(self, security: distributed.Security) -> str:
-        """The run's own key and certificate, where the nodes see them and other users do not."""
-        Path(self._settings.logs).mkdir(parents=True, exist_ok=True)
-        private = TemporaryDirectory(prefix=".tls-", dir=self._settings.logs)
-        file = Path(self.cleanup.enter_context(private), "run.pem")
-        file.touch(0o600)
-        pems = security.get_tls_config_for_role("worker")
-        file.write_text(pems["cert"] + pems["key"])
-        return str(file)
+        return self.cleanup.enter_context(distributed.Client(cluster, set_as_default=False))
 
     def _submit_job(self) -> None:
-        from dask_jobqueue.slurm import SLURMJob
-
-        settings, label = self._settings, next(self._labels)
-        environment = {**ONE_THREAD, "PYTHONSAFEPATH": "1"} | {
-            f"DASK_{key.upper().replace('.', '__').replace('-', '_')}": str(value)
-            for key, value in SETTINGS.items()
-        }
-        exports = [f"export {key}={shlex.quote(value)}" for key, value in environment.items()]
-        arguments = ["--tls-ca-file", self._key, "--tls-cert", self._key, "--memory-limit", "0"]
-        arguments += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-
-        async def submit() -> str:
-            job = SLURMJob(
-                self._cluster.scheduler_address,
-                name=label,
-                job_name=self._name,
-                cores=settings.cores,
-                processes=settings.cores,
-                memory=settings.memory,
-                walltime=settings.walltime,
-                queue=settings.queue,
-                account=settings.account,
-                protocol="tls",
-                interface=settings.worker_interface,
-                python=shlex.quote(sys.executable),
-                worker_extra_args=[shlex.quote(argument) for argument in arguments],
-                job_extra_directives=[f'--output="{self._log("%j")}"', *settings.directives],
-                job_script_prologue=[*settings.prologue, *exports],
-            )
-            await job.start()
-            return job.job_id
-
-        try:
-            self._jobs[self._cluster.sync(submit)] = label
-        except RuntimeError as error:
-            reason = str(error).rpartition("stderr:")[2].strip()
-            raise RunFailed(f"SLURM refused the job ({reason}): check [slurm]") from None
+        label = next(self._labels)
+        self._jobs[slurm_queue.submit(self._script(label=label))] = label
 
     def _tend_jobs(self) -> None:
         """Replace the jobs that have ended, and say so while any are pending."""
         if (now := time.monotonic()) < self._next_look:
             return
-        self._next_look = now + min(QUIET_SECONDS, now - self._submitted)
+        self._next_look = now + min(LONGEST_WAIT_SECONDS, now - self._submitted)
         if (states := slurm_queue.queued(self._name)) is None:
             return
         for job in sorted(self._jobs.keys() - states.keys()):
@@ -154,7 +125,7 @@ class SlurmWorkers(GuardedWorkers):
                 continue
             problem = (
                 f"SLURM job {job} ended before its workers reached "
-                f"{self._cluster.scheduler_address}: {self._last_words(job)}"
+                f"{self.client.scheduler.address}: {self._last_words(job)}"
             )
             if not self._jobs:
                 raise RunFailed(problem)
@@ -182,6 +153,13 @@ class _Arrivals(distributed.SchedulerPlugin):
 
     def add_worker(self, scheduler: distributed.Scheduler, worker: str) -> None:
         self.labels.add(str(scheduler.workers[worker].name).partition("-")[0])
+
+
+def _write_key(security: distributed.Security, folder: str) -> Path:
+    pems, file = security.get_tls_config_for_role("worker"), Path(folder, "run.pem")
+    file.touch(0o600)
+    file.write_text(pems["cert"] + pems["key"])
+    return file
 
 
 def _check_machine(settings: Slurm) -> None:

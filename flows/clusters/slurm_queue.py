@@ -1,14 +1,22 @@
 """A run's jobs in SLURM's queue, which all have one name.
 
-As a process, `python -m flows.clusters.slurm_queue NAME` cancels them once its parent is gone.
+As a process, with that name and some folders as arguments, it waits until its parent is gone. Then
+it cancels the jobs and removes the folders.
 """
 
+import shutil
 import subprocess
 import sys
-import threading
-from functools import partial
 
-from flows.children import end_with_parent
+from flows.errors import RunFailed
+
+
+def submit(script: str) -> str:
+    """Returns the job's id."""
+    done = subprocess.run(["sbatch", "--parsable"], input=script, capture_output=True, text=True)
+    if done.returncode:
+        raise RunFailed(f"SLURM refused the job ({done.stderr.strip()}): check [slurm]")
+    return done.stdout.split()[-1].partition(";")[0]  # a site's wrapper may print more before it
 
 
 def queued(name: str) -> dict[str, str] | None:
@@ -21,10 +29,12 @@ def queued(name: str) -> dict[str, str] | None:
     return {job: state.lower() + f" ({why})" * (why != "None") for job, state, why in rows}
 
 
-def cancel(name: str) -> None:
+def clean_up_after_parent(name: str, *folders: str) -> None:
+    sys.stdin.read()
     subprocess.run(["scancel", "--quiet", "--me", f"--name={name}"])
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    end_with_parent(partial(cancel, sys.argv[1]))
-    threading.Event().wait()
+    clean_up_after_parent(*sys.argv[1:])

@@ -1,4 +1,8 @@
-"""Prefect: the flows, a server of our own where the user has none, and schedules."""
+"""Prefect: the flows, a server of our own where the user has none, and schedules.
+
+`hosting` runs a job now, and `serving` runs one on a schedule. `server` and `hosting` import
+Prefect late or never, so that the server starts while this process imports it.
+"""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The Prefect flow: a few coarse tasks that drive Dask. A task per batch would cost 100 ms each."""
+"""The Prefect flow: a few coarse tasks that drive Dask. One for each batch would be slow."""
 
 import logging
 from collections.abc import Callable
@@ -16,8 +16,13 @@ Value = TypeVar("Value")
 
 
 def step(name: str, function: Callable[[], Value]) -> Value:
-    """Run a function as a Prefect task. The store does the caching, so Prefect does none."""
-    return task(name=name, cache_policy=NO_CACHE, persist_result=False)(lambda: function())()
+    """Run a function as a Prefect task. The store does the caching, and the engine the retrying."""
+
+    @task(name=name, cache_policy=NO_CACHE, persist_result=False, retries=0)
+    def call() -> Value:
+        return function()
+
+    return call()
 
 
 def run_steps(session: Session) -> Result:
@@ -33,7 +38,7 @@ def run_steps(session: Session) -> Result:
     return result
 
 
-@flow(name="saliency", persist_result=False)
+@flow(name="saliency", persist_result=False, retries=0)
 def run_job_file(job_file: str) -> dict[str, Any]:
     """Run a job file, given by its path or URL. This is the entry point of deployments."""
     with Session(load_job(job_file), [FlowProgress()]) as session:

@@ -1,11 +1,13 @@
-"""Running a session as a Prefect flow in this process."""
+"""Running a session as a Prefect flow in this process, with no wait that could be avoided."""
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
-from flows.errors import RunFailed
+import cloudpickle
+
+from flows.errors import BadSettings
 from flows.orchestration.server import PrefectServer
 from flows.session import Session
 
@@ -15,46 +17,19 @@ Value = TypeVar("Value")
 def run_as_flow(
     name: str, session: Session, server: PrefectServer, body: Callable[[], Value]
 ) -> Value:
-    """The cluster's start and Prefect's import overlap with the start of the server."""
+    _refuse_unpicklable_methods(session)
     with session:
+        # The server, the cluster and Prefect's import each take seconds, so they overlap.
         server.start()
         session.warm_up()
-        from prefect import flow, get_client
-        from prefect.events.worker import EventsWorker
-        from prefect.logging.handlers import APILogWorker
-        from prefect.settings import PREFECT_API_URL, temporary_settings
+        from flows.orchestration.client import call_in_flow
 
-        url = server.url()
-        results: list[Value] = []  # not returned, since Prefect would walk through it
-        as_flow = flow(name=name, flow_run_name=_run_name(session), persist_result=False)
-        with temporary_settings({PREFECT_API_URL: url}), _no_console_log():
-            with get_client(sync_client=True) as client:
-                if error := client.api_healthcheck():
-                    raise RunFailed(
-                        f"Prefect's server does not answer ({error}): check PREFECT_API_URL"
-                    )
-            try:
-                as_flow(lambda: results.append(body()))()
-            finally:
-                APILogWorker.drain_all()
-                EventsWorker.drain_all()
-    return results[0]
+        return call_in_flow(server.url(), name, session.out.url.rpartition("/")[2], body)
 
 
-def _run_name(session: Session) -> str:
-    # Prefect formats the name as a template.
-    return session.out.url.rpartition("/")[2].replace("{", "(").replace("}", ")")
-
-
-@contextmanager
-def _no_console_log() -> Iterator[None]:
-    """The caller reports progress and errors. Prefect's log still reaches its server."""
-    logger = logging.getLogger("prefect")
-    before, logger.propagate = logger.propagate, False
-    silence = logging.NullHandler()
-    logger.addHandler(silence)
-    try:
-        yield
-    finally:
-        logger.propagate = before
-        logger.removeHandler(silence)
+def _refuse_unpicklable_methods(session: Session) -> None:
+    with Path(os.devnull).open("wb") as nowhere:
+        try:
+            cloudpickle.dump([method.map for method in session.methods], nowhere)
+        except ValueError as error:  # a model's own explanation
+            raise BadSettings(str(error)) from error

@@ -1,38 +1,37 @@
 """The process that deploys a job file and starts its scheduled runs, each as a child.
 
-It leads a process group, and takes the group with it: `python -m flows.orchestration.runner JSON`.
+`serving.py` gives it the arguments of `serve` as JSON, and a temporary folder. It answers with the
+deployment's page. When it ends, it takes its process group and that folder with it.
 """
 
 import asyncio
 import json
 import os
+import shutil
 import signal
 import sys
 import time
 import traceback
-from typing import TYPE_CHECKING
 from uuid import UUID
 
-from flows.children import end_with_parent
+from prefect import get_client
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.runner import Runner
+from prefect.schedules import Cron
+from prefect.settings import PREFECT_UI_URL
+from prefect.states import Crashed
+from prefect.types.entrypoint import EntrypointType
 
-if TYPE_CHECKING:
-    from prefect.client.orchestration import PrefectClient
+from flows.children import answer, end_with_parent
+from flows.orchestration.flow import run_job_file
 
 GRACE_SECONDS = 10  # for a run to be cancelled in good order
 POLL_SECONDS = 2
-READY = "ready "  # starts the line for the parent, unless that tells of an error
 
 
 async def serve(*, name: str, job_file: str, cron: str, timezone: str, own_server: bool) -> None:
-    from prefect import get_client
-    from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
-    from prefect.runner import Runner
-    from prefect.schedules import Cron
-    from prefect.settings import PREFECT_UI_URL
-    from prefect.types.entrypoint import EntrypointType
-
-    from flows.orchestration.flow import run_job_file
-
     deployment = await run_job_file.ato_deployment(
         name,
         schedule=Cron(cron, timezone=timezone),
@@ -43,44 +42,37 @@ async def serve(*, name: str, job_file: str, cron: str, timezone: str, own_serve
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
     runner = Runner(name, query_seconds=POLL_SECONDS, prefetch_seconds=0)
-    async with get_client() as client:
-        if error := await client.api_healthcheck():
-            print(f"Prefect's server does not answer ({error}): check PREFECT_API_URL", flush=True)
-            return
-        deployment_id = await runner.aadd_deployment(deployment)
-        if own_server:
-            await _clear_killed_runs(client, deployment_id)
-    page = f"{PREFECT_UI_URL.value()}/deployments/deployment/{deployment_id}"
-    print(f"{READY}{page}", flush=True)
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # the parent reads no further
+    deployment_id = await runner.aadd_deployment(deployment)
+    if own_server:
+        await _clear_killed_runs(deployment_id)
+    answer(1, f"{PREFECT_UI_URL.value()}/deployments/deployment/{deployment_id}")
+    os.dup2(2, 1)  # the parent reads no further
     await runner.start()
 
 
-async def _clear_killed_runs(client: "PrefectClient", deployment_id: UUID) -> None:
+async def _clear_killed_runs(deployment_id: UUID) -> None:
     """The server has just started, so nothing runs, and it has forgotten who holds the slot."""
-    from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
-    from prefect.client.schemas.filters import FlowRunFilter
-    from prefect.states import Crashed
-
     types = {"any_": ["PENDING", "RUNNING", "CANCELLING"]}
     unfinished = FlowRunFilter.model_validate({"state": {"type": types}})
-    for run in await client.read_flow_runs(flow_run_filter=unfinished):
-        message = "`saliency serve` was killed during this run."
-        await client.set_flow_run_state(run.id, Crashed(message=message), force=True)
-    limit = (await client.read_deployment(deployment_id)).global_concurrency_limit
-    assert limit
-    await client.update_global_concurrency_limit(
-        limit.name, GlobalConcurrencyLimitUpdate(active_slots=0)
-    )
+    async with get_client() as client:
+        for run in await client.read_flow_runs(flow_run_filter=unfinished):
+            message = "`saliency serve` was killed during this run."
+            await client.set_flow_run_state(run.id, Crashed(message=message), force=True)
+        limit = (await client.read_deployment(deployment_id)).global_concurrency_limit
+        assert limit
+        await client.update_global_concurrency_limit(
+            limit.name, GlobalConcurrencyLimitUpdate(active_slots=0)
+        )
 
 
 def _wind_up() -> None:
     os.kill(os.getpid(), signal.SIGTERM)  # at which Prefect cancels the run in progress
     time.sleep(GRACE_SECONDS)
-    _end_group()
+    _end()
 
 
-def _end_group() -> None:
+def _end() -> None:
+    shutil.rmtree(sys.argv[2], ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 
@@ -91,4 +83,4 @@ if __name__ == "__main__":
     except Exception:
         traceback.print_exc()
     finally:
-        _end_group()
+        _end()

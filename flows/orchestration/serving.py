@@ -6,24 +6,29 @@ import os
 import re
 import signal
 import socket
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from subprocess import Popen
+from tempfile import TemporaryDirectory
 from typing import NoReturn
 from zoneinfo import available_timezones
 
 import xxhash
+from prefect.client.schemas.schedules import CronSchedule
 
 from flows import children, interrupts
 from flows.engine.progress import Listener
 from flows.errors import BadSettings, RunFailed
-from flows.orchestration import runner
+from flows.orchestration.client import connected
+from flows.orchestration.server import OwnServer, listen, own_environment
 from flows.session import Session
 from flows.settings import load_job
 from storage.folder import absolute
+
+USUAL_PORT = 4200
 
 
 def serve(
@@ -40,39 +45,41 @@ def serve(
     if not job_file.lower().endswith(".toml"):
         raise BadSettings(f"{job_file} is not a job file: give a .toml, such as a run's job.toml")
     _check_schedule(cron, timezone)
-    own_server = not os.environ.get("PREFECT_API_URL")
-    if not own_server and (port is not None or state):
+    users_url = os.environ.get("PREFECT_API_URL")
+    if users_url and (port is not None or state):
         raise BadSettings("--port and --state are for a server of our own: unset PREFECT_API_URL")
-    Session(load_job(job_file), [progress])
+    Session(load_job(job_file), [progress])  # checks the job
     name = _deployment_name(job_file)
-    interrupts.take_any_time()
+    interrupts.lift_time_limit()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds, as Ctrl-C does
     with ExitStack() as stack:
         processes, environment = {}, dict(os.environ)
-        if own_server:
+        if users_url:
+            stack.enter_context(connected(users_url))
+        else:
             home = Path(absolute(state)) if state else _usual_home(name)
-            processes["server"], environment = stack.enter_context(_server(home, port))
+            server = stack.enter_context(_lasting_server(home, port))
+            processes["server"], url = server.process, server.url()
+            environment = own_environment() | {"PREFECT_API_URL": url, "PREFECT_HOME": str(home)}
             progress.note(f"Prefect's database: {home}")
-        task = {
-            "name": name,
-            "job_file": job_file,
-            "cron": cron,
-            "timezone": timezone,
-            "own_server": own_server,
-        }
-        processes["runner"], page = stack.enter_context(_runner(task, environment))
+        schedule = {"name": name, "job_file": job_file, "cron": cron, "timezone": timezone}
+        runner = stack.enter_context(_runner(schedule | {"own_server": not users_url}, environment))
+        if not (page := runner.stdout and runner.stdout.readline().strip()):
+            raise RunFailed("Prefect did not take the deployment: see why above")
         print(f"Serving {job_file} at {cron!r} ({timezone}). Ctrl-C stops it.")
         print(f"Prefect's UI: {page}", flush=True)
-        while True:
-            for role, process in processes.items():
-                if process.poll() is not None:
-                    raise RunFailed(f"Prefect's {role} has ended, and the schedule with it")
-            time.sleep(0.5)
+        _watch(processes | {"runner": runner})
+
+
+def _watch(processes: dict[str, Popen[str]]) -> NoReturn:
+    while True:
+        for role, process in processes.items():
+            if process.poll() is not None:
+                raise RunFailed(f"Prefect's {role} has ended, and the schedule with it")
+        time.sleep(0.5)
 
 
 def _check_schedule(cron: str, timezone: str) -> None:
-    from prefect.client.schemas.schedules import CronSchedule
-
     if timezone not in available_timezones():
         raise BadSettings(f"{timezone!r} is not a time zone: give one such as Europe/Paris or UTC")
     try:
@@ -92,62 +99,47 @@ def _usual_home(name: str) -> Path:
 
 
 @contextmanager
-def _server(home: Path, port: int | None) -> Iterator[tuple[subprocess.Popen[str], dict[str, str]]]:
-    """Yields the process, and the environment for its clients."""
-    if port:
-        try:
-            socket.create_server(("127.0.0.1", port)).close()
-        except OSError as error:
-            raise BadSettings(
-                f"cannot use port {port} ({os.strerror(error.errno or 0)}): give another"
-            ) from None
-    home.mkdir(0o700, parents=True, exist_ok=True)
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
-    environment |= children.QUIET_ENVIRONMENT | {"PREFECT_HOME": str(home)}
-    if password := os.environ.get("PREFECT_API_AUTH_STRING"):
-        environment["PREFECT_API_AUTH_STRING"] = password
-        environment["PREFECT_SERVER_API_AUTH_STRING"] = password
-    with (home / "serve.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BadSettings(f"another `saliency serve` is using {home}: stop it first") from None
-        arguments = [str(home)] if port is None else [str(home), str(port)]
-        server = children.spawn(
-            "flows.orchestration.lasting_server", *arguments, environment=environment, answers=True
-        )
-        try:
-            if not (answer := _first_line(server)):
-                raise RunFailed(f"Prefect's server did not start on its database in {home}")
-            direct = f"{environment.get('no_proxy') or environment.get('NO_PROXY', '')},127.0.0.1"
-            url = f"http://127.0.0.1:{answer}/api"
-            yield server, environment | {"PREFECT_API_URL": url, "no_proxy": direct.lstrip(",")}
-        finally:
-            children.stop(server)
+def _lasting_server(home: Path, port: int | None) -> Iterator[OwnServer]:
+    with _listen_at(port) as listener:
+        home.mkdir(0o700, parents=True, exist_ok=True)
+        with (home / "serve.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                message = f"another `saliency serve` is using {home}: stop it first"
+                raise BadSettings(message) from None
+            with closing(OwnServer(listener, str(home), lasting=True)) as server:
+                yield server
+
+
+def _listen_at(port: int | None) -> socket.socket:
+    try:
+        return listen(USUAL_PORT if port is None else port)
+    except OSError as error:
+        if port is None:
+            return listen()
+        reason = os.strerror(error.errno or 0)
+        raise BadSettings(f"cannot use port {port} ({reason}): give another") from None
 
 
 @contextmanager
-def _runner(
-    task: dict[str, object], environment: dict[str, str]
-) -> Iterator[tuple[subprocess.Popen[str], str]]:
-    """Yields the process, and the deployment's page."""
-    # A folder named `flows` or `storage` in the working directory must not shadow the package.
-    environment = environment | {"PYTHONSAFEPATH": "1"}
-    process = children.spawn(
-        runner.__name__, json.dumps(task), environment=environment, answers=True
-    )
-    try:
-        if not (answer := _first_line(process)).startswith(runner.READY):
-            raise RunFailed(answer or "Prefect did not take the deployment")
-        yield process, answer.removeprefix(runner.READY)
-    finally:
+def _runner(arguments: Mapping[str, object], environment: dict[str, str]) -> Iterator[Popen[str]]:
+    # Prefect's runner, and any run that is killed, leave temporary files.
+    with TemporaryDirectory(prefix="saliency-serve-", ignore_cleanup_errors=True) as scratch:
+        # A folder named `flows` or `storage` in the working directory must not shadow the package.
+        environment = environment | {"PYTHONSAFEPATH": "1", "TMPDIR": scratch}
+        process = children.spawn(
+            "flows.orchestration.runner",
+            json.dumps(arguments),
+            scratch,
+            environment=environment,
+            answers=True,
+        )
         try:
-            process.communicate()  # closes its input, at which it winds up
+            yield process
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-
-def _first_line(process: subprocess.Popen[str]) -> str:
-    assert process.stdout
-    return process.stdout.readline().strip()
+            try:
+                process.communicate()  # closes its input, at which it winds up
+            finally:
+                with suppress(ProcessLookupError):  # its runs, if it was killed alone
+                    os.killpg(process.pid, signal.SIGKILL)

@@ -1,6 +1,8 @@
 """A running cluster on loopback, over TLS, and the workers that it must refuse."""
 
 import shutil
+import signal
+import threading
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
@@ -28,6 +30,14 @@ from tests.clusters import (
 from tests.jobs import run_directly, saliency, write_dataset
 from tests.servers import free_ports
 
+SLOW_MODEL = """
+import time
+
+def predict(image):
+    time.sleep(0.3)
+    return image[..., 0]
+"""
+
 
 @pytest.fixture(scope="module")
 def tls(tmp_path_factory):
@@ -35,8 +45,10 @@ def tls(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(tls):
+def cluster(tls, tmp_path_factory):
     """A scheduler with no workers, and a way to add one for a while."""
+    scratch = {"DASK_TEMPORARY_DIRECTORY": tmp_path_factory.mktemp("dask")}
+    settings = scratch | {"DASK_CONFIG": ROOT / "deploy/dask.yaml"}
     address = f"tls://127.0.0.1:{free_ports(1)[0]}"
     files = {name: str(path) for name, path in client_tls(tls).items()}
     security = distributed.Security(
@@ -44,7 +56,7 @@ def cluster(tls):
     )
     scheduler = [*DASK, "scheduler", f"--host={address}", *tls_options(tls, "scheduler")]
     with (
-        background(*scheduler, *NO_DASHBOARD, env={"DASK_CONFIG": ROOT / "deploy/dask.yaml"}),
+        background(*scheduler, *NO_DASHBOARD, env=settings),
         distributed.Client(address, security=security, timeout=60, set_as_default=False) as client,
     ):
 
@@ -56,12 +68,15 @@ def cluster(tls):
         @contextmanager
         def worker(name, **env):
             options = [f"--name={name}", "--nthreads=1", "--no-nanny", *tls_options(tls, "worker")]
-            with background(*DASK, "worker", address, *options, *NO_DASHBOARD, env=env):
+            with background(*DASK, "worker", address, *options, *NO_DASHBOARD, env=scratch | env):
                 eventually(lambda: name in names())
                 yield
             eventually(lambda: name not in names())
 
-        yield SimpleNamespace(address=address, worker=worker, names=names)
+        def is_busy():
+            return any(client.run(lambda dask_worker: bool(dask_worker.active_keys)).values())
+
+        yield SimpleNamespace(address=address, worker=worker, names=names, is_busy=is_busy)
 
 
 @pytest.fixture
@@ -101,6 +116,27 @@ def test_a_run_gives_the_local_scores_and_leaves_the_cluster_running(cluster, jo
     local = run_directly(job["images"], methods=job["methods"], out=tmp_path / "local").details
     assert summary["computed"]["centre"] == 6
     assert summary["scores"] == local["scores"]
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_workers_that_live_on_keep_no_copy_of_a_model(cluster, job, tmp_path, interrupted):
+    (temporary := tmp_path / "tmp").mkdir()
+    (tmp_path / "mine.py").write_text(SLOW_MODEL)
+    job["methods"] = [f"{tmp_path}/mine.py:predict"]
+
+    def interrupt_once_loaded():
+        eventually(lambda: any(temporary.iterdir()))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with cluster.worker("good", TMPDIR=temporary):
+        if interrupted:
+            with pytest.raises(KeyboardInterrupt):
+                threading.Thread(target=interrupt_once_loaded).start()
+                run_on_cluster(**job, scheduler=cluster.address)
+            eventually(lambda: not cluster.is_busy())
+        else:
+            assert run_on_cluster(**job, scheduler=cluster.address)["computed"]["predict"] == 6
+        eventually(lambda: not any(temporary.iterdir()), 10)
 
 
 def test_unfit_workers_are_refused_by_name_at_the_start(cluster, job, other_build, no_package):

@@ -57,6 +57,7 @@ def on(host, *command, hiding):
 
 @isolated
 def test_hosts_that_share_only_s3(tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_TEMPORARY_DIRECTORY", str(tmp_path))
     make_network(["scheduler", "driver", *WORKERS])
     tls, home, disk, signed = (
         make_tls(tmp_path / "tls"),

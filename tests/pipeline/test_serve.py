@@ -48,7 +48,9 @@ def home(tmp_path, monkeypatch):
 @contextmanager
 def serving(home, cron):
     command = [*SALIENCY, "serve", home / "job.toml", "--cron", cron, "--port", 0]
-    with background(*command, stdout=subprocess.PIPE, text=True) as process:
+    (temporary := home / "tmp").mkdir(exist_ok=True)
+    options = {"env": {"TMPDIR": temporary}, "stdout": subprocess.PIPE, "text": True}
+    with background(*command, **options) as process:
         said = process.stdout.readline() + process.stdout.readline()
         url, deployment = re.search(r"(http://127.0.0.1:\d+)/\S+/([\w-]+)", said).groups()
         with httpx.Client(base_url=f"{url}/api", timeout=60, trust_env=False) as api:
@@ -63,6 +65,7 @@ def serving(home, cron):
             yield SimpleNamespace(
                 process=process, url=url, api=api, post=post, runs=runs, deployment=deployment
             )
+    assert not list(temporary.iterdir())
 
 
 def held_worker(home):
@@ -169,10 +172,16 @@ def test_mistakes_are_refused_before_anything_starts(home, line, arguments, mess
     assert not (home / "state").exists()
 
 
+def test_a_damaged_database_is_named(home):
+    (home / "kept").mkdir()
+    (home / "kept/prefect.db").write_text("not a database" * 100)
+    arguments = ["--cron", YEARLY, "--port", 0, "--state", home / "kept"]
+    done = saliency("serve", home / "job.toml", *arguments, status=1, timeout=120)
+    assert f"did not start on its database in {home}/kept" in done.stderr.splitlines()[-1]
+
+
 def test_a_users_server_that_does_not_answer_is_named(home):
     url = f"http://127.0.0.1:{free_ports(1)[0]}/api"
     arguments = ["serve", home / "job.toml", "--cron", YEARLY]
-    assert (
-        "check PREFECT_API_URL"
-        in saliency(*arguments, env={"PREFECT_API_URL": url}, status=1).stderr
-    )
+    done = saliency(*arguments, env={"PREFECT_API_URL": url}, status=1)
+    assert "check PREFECT_API_URL" in done.stderr

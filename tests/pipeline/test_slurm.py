@@ -3,9 +3,11 @@
 import os
 import socket
 import subprocess
+import tempfile
 import tomllib
 from contextlib import ExitStack, contextmanager
 
+import dask
 import pytest
 import tomli_w
 
@@ -53,6 +55,8 @@ def running_slurm(folder):
     (folder / "slurm.conf").write_text(CONFIGURATION)
     (folder / "munge.key").write_bytes(os.urandom(128))
     os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
+    (temporary := folder / "tmp").mkdir()
+    os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
     files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
     with ExitStack() as stack:
         stack.enter_context(background(munged, "-Ff", "--socket=/run/munge.socket", *files))
@@ -61,6 +65,8 @@ def running_slurm(folder):
         stack.enter_context(background(node, "-D"))
         eventually(lambda: slurm("sinfo", "--noheader", "-p", "batch", "--format=%t") == ["idle"])
         yield
+        eventually(lambda: not queue(), 20)
+        eventually(lambda: not any(temporary.iterdir()) and not any(folder.rglob(".tls-*")), 10)
 
 
 @isolated
@@ -69,7 +75,7 @@ def test_a_job_waits_in_the_queue_outlives_its_workers_and_leaves_none(tmp_path)
     write_dataset(folder / "images", 12)
     settings = tomllib.loads((ROOT / "deploy/slurm/job.toml").read_text())
     settings["methods"] = ["ft"]
-    settings["slurm"] |= {"jobs": 1, "cores": 2, "queue": "closed"}
+    settings["slurm"] |= {"jobs": 1, "cores": 2, "memory": "2500M", "queue": "closed"}
     (folder / "job.toml").write_text(tomli_w.dumps(settings))
 
     class Operator(Notes):
@@ -81,6 +87,7 @@ def test_a_job_waits_in_the_queue_outlives_its_workers_and_leaves_none(tmp_path)
     def end_the_first_job(session):
         workers = session.engine.workers
         assert workers.slots == 2
+        assert slurm("squeue", "--noheader", "--format=%m") == ["2500M"]
         session.identify()
         eventually(lambda: len(workers.client.nthreads()) == 2)
         assert all(address.startswith("tls://") for address in workers.client.nthreads())
@@ -93,10 +100,8 @@ def test_a_job_waits_in_the_queue_outlives_its_workers_and_leaves_none(tmp_path)
     with running_slurm(tmp_path):
         notes = Operator()
         summary = run_on_cluster(folder / "job.toml", notes=notes, once_started=end_the_first_job)
-        eventually(lambda: not queue(), 20)
     assert "SLURM jobs: 1 pending (PartitionDown)" in notes
     assert "SLURM job 1 has ended. Submitting another." in notes
-    assert not list((folder / "slurm-logs").glob(".tls-*"))
     local = run_directly(folder / "images", methods="ft", out=tmp_path / "local")
     assert summary["scores"] == local.details["scores"]
     assert len(list((folder / "out/maps").rglob("*.png"))) == 12
@@ -113,8 +118,11 @@ def test_runs_that_get_no_workers_say_why_and_leave_no_job(tmp_path):
     with running_slurm(tmp_path):
         with pytest.raises(RunFailed, match=r"SLURM refused the job .*invalid partition"):
             run_on_cluster(job_file(queue="misspelt"))
-        with pytest.raises(RunFailed, match=r"ended before its workers reached .*no such module"):
-            run_on_cluster(job_file(prologue="echo no such module; exit 1"))
+        with (
+            dask.config.set({"jobqueue.slurm.log-directory": str(tmp_path / "elsewhere")}),
+            pytest.raises(RunFailed, match=r"ended before its workers reached .*no such module"),
+        ):
+            run_on_cluster(job_file(prologue="echo no such module >&2; exit 1"))
         with pytest.raises(BadSettings, match="there is no 'ib7' here"):
             run_on_cluster(job_file(interface="ib7"))
         with background(*SALIENCY, "run", job_file(queue="closed", jobs=2)) as driver:
