@@ -5,6 +5,8 @@ import hashlib
 import io
 import math
 from collections import defaultdict
+from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 
@@ -19,8 +21,8 @@ from flows.results.result import Result
 from flows.session import Session
 from flows.settings import DatasetSpec, Job, MethodSpec
 from flows.stages import IMAGE, MASK
-from saliency_tasks.arrays import Array
-from saliency_tasks.methods.fused.training import COPIES, EPOCHS, example, train
+from saliency_tasks.methods.fused.training import COPIES, EPOCHS, SpooledCopies, example, train
+from saliency_tasks.stage import Stage
 from storage.folder import Folder
 from storage.outputs import claim_files, exists
 
@@ -57,11 +59,12 @@ def fit(job: Job, *, seed: int = 0, epochs: int | None = None) -> Result:
 
         step("identify", session.identify)
         training, held_out = _split(session, seed)
-        examples = step("examples", lambda: _examples(session, training))
         note = session.engine.progress.note
-        weights = step(
-            "train", lambda: train(examples, seed=seed, epochs=epochs or EPOCHS, log=note)
-        )
+        with TemporaryFile(dir=job.out) as spool:  # the system's temporary folder may be memory
+            examples = step("examples", lambda: _examples(session, training, spool))
+            weights = step(
+                "train", lambda: train(examples, seed=seed, epochs=epochs or EPOCHS, log=note)
+            )
         session.out.write(WEIGHTS_FILE, weights)
         session.close_record("finished")
         validation = _validation_job(job, session, held_out)
@@ -87,24 +90,29 @@ def _split(session: Session, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(shuffled[count:]), np.sort(shuffled[:count])
 
 
-def _examples(session: Session, rows: np.ndarray) -> list[list[Array]]:
-    """For each image that did not fail, one example of each of its copies."""
+def _examples(session: Session, rows: np.ndarray, spool: IO[bytes]) -> list[SpooledCopies]:
+    """For each image that did not fail, one example of each of its copies, written to `spool`."""
     engine = session.engine
-    copies = [
-        (example(IMAGE, MASK, mirrored=mirrored), engine.lights.index(light))
-        for light, mirrored in COPIES
+    copy_by_light: dict[Stage, dict[int, int]] = defaultdict(dict)
+    for copy, (light, mirrored) in enumerate(COPIES):
+        copy_by_light[example(IMAGE, MASK, mirrored=mirrored)][engine.lights.index(light)] = copy
+    targets = [
+        Target(stage, engine.variants(rows[:, None], list(lights)))
+        for stage, lights in copy_by_light.items()
     ]
-    session.protect([stage for stage, _ in copies])
-    targets = [Target(stage, engine.variants(rows, light)) for stage, light in copies]
+    session.protect(list(copy_by_light))
     engine.produce(targets, "Measuring")
-    found = [
-        {row: value for (row, _), value in engine.fetch(stage, [(r, light) for r in rows]).items()}
-        for stage, light in copies
-    ]
-    examples = [[copy[row] for copy in found] for row in rows if all(row in c for c in found)]
-    if not examples:
+
+    examples = {row: SpooledCopies(spool) for row in rows}
+    for target in targets:
+        images, lights = np.nonzero(target.wanted)
+        for places, pack, pack_rows in engine.collect(target.stage, images, lights):
+            for row, light, pack_row in zip(images[places], lights[places], pack_rows, strict=True):
+                examples[row][copy_by_light[target.stage][light]] = pack[pack_row]
+    complete = [copies for copies in examples.values() if len(copies) == len(COPIES)]
+    if not complete:
         raise engine.nearly_all_failed(len(engine.samples))
-    return examples
+    return complete
 
 
 def _validation_job(job: Job, session: Session, held_out: np.ndarray) -> Job:

@@ -2,5 +2,6 @@
 
 from saliency_tasks.methods.fused.training.examples import COPIES, example
 from saliency_tasks.methods.fused.training.loop import EPOCHS, train
+from saliency_tasks.methods.fused.training.spool import SpooledCopies
 
-__all__ = ["COPIES", "EPOCHS", "example", "train"]
+__all__ = ["COPIES", "EPOCHS", "SpooledCopies", "example", "train"]
