@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from flows.console import ConsoleProgress
+from flows.job_run import JobRun
 from flows.orchestration.hosting import run_as_flow
 from flows.orchestration.server import prefect_server
 from flows.results.result import Result
-from flows.session import Session
 from flows.settings import Job, make_job
 
 
@@ -34,8 +34,8 @@ def run(
     def body() -> Result:
         from flows.orchestration.flow import run_steps
 
-        return run_steps(session)
+        return run_steps(job_run)
 
     with prefect_server() as server:
-        session = Session(job, listeners, while_scanning=server.starting_if_slow)
-        return Result(job, run_as_flow("saliency", session, server, body).details)
+        job_run = JobRun(job, listeners, while_scanning=server.starting_if_slow)
+        return Result(job, run_as_flow("saliency", job_run, server, body).details)

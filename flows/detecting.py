@@ -10,10 +10,9 @@ from flows.clusters.pools import pool_for
 from flows.engine.failures import describe
 from flows.errors import BadSettings
 from flows.pictures import working_image
-from saliency_tasks.arrays import resize
-from saliency_tasks.detection import IMAGE
+from saliency_tasks.detection import IMAGE, full_size_map
 from saliency_tasks.registry import build_method
-from saliency_tasks.stage import Stage, compute
+from saliency_tasks.stage import Stage
 from storage.decoding import encode_png, is_signed_png, picture_size
 from storage.folder import Folder, absolute, read_file
 
@@ -47,7 +46,7 @@ def _detect_file(method: str, out: Folder, url: str, name: str) -> str | None:
     try:
         data = read_file(url)
         size = picture_size(data)
-        saliency = resize(compute(stage, {IMAGE: working_image(data, size)}), size)
+        saliency = full_size_map(working_image(data, size), stage, size)
     except Exception as error:
         return describe(error)
     out.write(name, encode_png(saliency, signed=True))

@@ -14,11 +14,11 @@ from flows.console import ConsoleProgress
 from flows.engine.planner import Target
 from flows.engine.sources import MASK_FILE
 from flows.errors import BadSettings, RunFailed
+from flows.job_run import JobRun
 from flows.orchestration.hosting import run_as_flow
 from flows.orchestration.server import prefect_server
 from flows.results.files import JOB_FILE
 from flows.results.result import Result
-from flows.session import Session
 from flows.settings import DatasetSpec, Job, MethodSpec
 from flows.stages import IMAGE, MASK
 from saliency_tasks.methods.fused.training import COPIES, EPOCHS, SpooledCopies, example, train
@@ -43,43 +43,43 @@ def fit(job: Job, *, seed: int = 0, epochs: int | None = None) -> Result:
     lighting = defaultdict(list)
     for light, _ in COPIES:
         lighting[light.kind].append(light.level)
-    session = Session(
+    job_run = JobRun(
         job.model_copy(update={"methods": [SHIPPED], "light": [], "lighting": lighting}),
         [ConsoleProgress()],
     )
-    session.record.out += " (training)"  # so that `gc` keeps its examples beside the validation
-    if (labelled := session.engine.samples.files[MASK_FILE.name].present.sum()) < FEWEST_IMAGES:
+    job_run.record.out += " (training)"  # so that `gc` keeps its examples beside the validation
+    if (labelled := job_run.engine.samples.files[MASK_FILE.name].present.sum()) < FEWEST_IMAGES:
         raise BadSettings(
             f"{labelled} images have masks: give at least {FEWEST_IMAGES}, or --masks"
         )
-    claim_files(session.out, [WEIGHTS_FILE, VALIDATION_FILE])
+    claim_files(job_run.out, [WEIGHTS_FILE, VALIDATION_FILE])
 
     def body() -> Result:
         from flows.orchestration.flow import run_steps, step
 
-        step("identify", session.identify)
-        training, held_out = _split(session, seed)
-        note = session.engine.progress.note
+        step("identify", job_run.identify)
+        training, held_out = _split(job_run, seed)
+        note = job_run.engine.progress.note
         with TemporaryFile(dir=job.out) as spool:  # the system's temporary folder may be memory
-            examples = step("examples", lambda: _examples(session, training, spool))
+            examples = step("examples", lambda: _examples(job_run, training, spool))
             weights = step(
                 "train", lambda: train(examples, seed=seed, epochs=epochs or EPOCHS, log=note)
             )
-        session.out.write(WEIGHTS_FILE, weights)
-        session.close_record("finished")
-        validation = _validation_job(job, session, held_out)
-        with Session(validation, [ConsoleProgress()], session.engine.workers) as scoring:
+        job_run.out.write(WEIGHTS_FILE, weights)
+        job_run.close_record("finished")
+        validation = _validation_job(job, job_run, held_out)
+        with JobRun(validation, [ConsoleProgress()], job_run.engine.workers) as scoring:
             scoring.warm_up()
             return run_steps(scoring)
 
     with prefect_server() as server:
-        return run_as_flow("saliency-fit", session, server, body)
+        return run_as_flow("saliency-fit", job_run, server, body)
 
 
-def _split(session: Session, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _split(job_run: JobRun, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """By content, so that names do not matter and no copy of an image is on both sides."""
-    digests = session.engine.samples.own.digests
-    usable = np.flatnonzero(session.engine.available(MASK))
+    digests = job_run.engine.samples.own.digests
+    usable = np.flatnonzero(job_run.engine.available(MASK))
     distinct = usable[np.unique(digests[usable], return_index=True)[1]]
     if len(distinct) < FEWEST_IMAGES:
         raise RunFailed(f"only {len(distinct)} different images can be read with their masks")
@@ -90,9 +90,9 @@ def _split(session: Session, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(shuffled[count:]), np.sort(shuffled[:count])
 
 
-def _examples(session: Session, rows: np.ndarray, spool: IO[bytes]) -> list[SpooledCopies]:
+def _examples(job_run: JobRun, rows: np.ndarray, spool: IO[bytes]) -> list[SpooledCopies]:
     """For each image that did not fail, one example of each of its copies, written to `spool`."""
-    engine = session.engine
+    engine = job_run.engine
     copy_by_light: dict[Stage, dict[int, int]] = defaultdict(dict)
     for copy, (light, mirrored) in enumerate(COPIES):
         copy_by_light[example(IMAGE, MASK, mirrored=mirrored)][engine.lights.index(light)] = copy
@@ -100,7 +100,7 @@ def _examples(session: Session, rows: np.ndarray, spool: IO[bytes]) -> list[Spoo
         Target(stage, engine.variants(rows[:, None], list(lights)))
         for stage, lights in copy_by_light.items()
     ]
-    session.protect(list(copy_by_light))
+    job_run.protect(list(copy_by_light))
     engine.produce(targets, "Measuring")
 
     examples = {row: SpooledCopies(spool) for row in rows}
@@ -115,16 +115,16 @@ def _examples(session: Session, rows: np.ndarray, spool: IO[bytes]) -> list[Spoo
     return complete
 
 
-def _validation_job(job: Job, session: Session, held_out: np.ndarray) -> Job:
+def _validation_job(job: Job, job_run: JobRun, held_out: np.ndarray) -> Job:
     """The new weights beside the shipped ones. Failed images are listed too, to be reported."""
-    engine = session.engine
+    engine = job_run.engine
     images, masks = engine.samples.own, engine.samples.files[MASK_FILE.name]
     rows = sorted({*held_out.tolist(), *engine.failures.first})
     manifest = io.StringIO()
     csv.writer(manifest).writerows(
         [("image", "mask"), *((images.url(r), masks.url(r)) for r in rows)]
     )
-    session.out.write(VALIDATION_FILE, manifest.getvalue().encode())
+    job_run.out.write(VALIDATION_FILE, manifest.getvalue().encode())
     fitted = MethodSpec(
         name="fitted", method="fused", params={"weights": f"{job.out}/{WEIGHTS_FILE}"}
     )

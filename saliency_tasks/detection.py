@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from saliency_tasks.arrays import Array, Map, as_image, resize, shrink
+from saliency_tasks.quantise import to_floats
 from saliency_tasks.registry import DEFAULT_METHOD, build_method
 from saliency_tasks.stage import Stage, compute, source
 
@@ -21,11 +21,13 @@ def detect(
     `method` is a name from `saliency methods` or a model of your own, and `params` are its
     parameters. The result is the map that a run stores, divided by 255.
     """
-    saliency = full_size_map(image, build_method(method, IMAGE, **params))
-    return np.divide(saliency, np.float32(255), dtype=np.float32)
+    return to_floats(full_size_map(image, build_method(method, IMAGE, **params)))
 
 
-def full_size_map(image: ArrayLike, method: Stage) -> Map:
-    """Run a method that was built on `IMAGE` at the working size, and enlarge its map."""
+def full_size_map(image: ArrayLike, method: Stage, shape: tuple[int, int] | None = None) -> Map:
+    """Run a method that was built on `IMAGE` at the working size, and enlarge its map.
+
+    Give the original's `shape` if the image has been reduced already.
+    """
     pixels = as_image(image)
-    return resize(compute(method, {IMAGE: shrink(pixels)}), pixels.shape)
+    return resize(compute(method, {IMAGE: shrink(pixels)}), shape or pixels.shape)

@@ -1,4 +1,4 @@
-"""Maps made elsewhere, brought to 8 bits without stretching."""
+"""Between 8-bit maps and the forms in which callers give and get them. Nothing is stretched."""
 
 import cv2
 import numpy as np
@@ -42,3 +42,8 @@ def quantise(values: Array, what: str) -> Map:
         )
     floats = values.astype(np.float32, copy=False)
     return cv2.convertScaleAbs(floats, alpha=255).reshape(values.shape)
+
+
+def to_floats(saliency: Map) -> Array:
+    """A map as callers get it: float32 in [0, 1]."""
+    return np.divide(saliency, np.float32(255), dtype=np.float32)

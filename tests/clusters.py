@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from flows.session import Session
+from flows.job_run import JobRun
 from flows.settings import make_job
 from tests.servers import lacking, require
 
@@ -79,15 +79,15 @@ class Notes(list):
     advance = end = begin
 
 
-def run_on_cluster(images, *, notes=None, once_started=lambda session: None, **settings):
+def run_on_cluster(images, *, notes=None, once_started=lambda job_run: None, **settings):
     """A job's steps on the cluster that it names, without Prefect. Returns its summary."""
-    with Session(make_job(images, **settings), [Notes() if notes is None else notes]) as session:
-        session.warm_up()
-        once_started(session)
-        session.identify()
-        session.compute()
-        result = session.gather()
-        session.finish(result)
+    with JobRun(make_job(images, **settings), [Notes() if notes is None else notes]) as job_run:
+        job_run.warm_up()
+        once_started(job_run)
+        job_run.identify()
+        job_run.compute()
+        result = job_run.gather()
+        job_run.finish(result)
     return result.details
 
 

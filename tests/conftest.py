@@ -1,9 +1,13 @@
 import os
+import signal
 import uuid
 
 import pytest
 
 from tests import servers
+
+# A shell's background jobs ignore Ctrl-C, and so would every process that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from flows.engine.workers import Threads
-from flows.session import Session
+from flows.job_run import JobRun
 from flows.settings import make_job
 from storage.decoding import encode_png
 from storage.folder import Folder
@@ -41,14 +41,14 @@ def write_dataset(location, numbers, *, masks=True, shape=(48, 64)):
 
 def run_directly(images, *, workers=None, report=False, **settings):
     """A job's steps without Prefect and, unless `workers` are given, without a cluster."""
-    with Session(make_job(images, **settings), workers=workers or Threads(2)) as session:
-        session.warm_up()
-        session.identify()
-        session.compute()
-        result = session.gather()
+    with JobRun(make_job(images, **settings), workers=workers or Threads(2)) as job_run:
+        job_run.warm_up()
+        job_run.identify()
+        job_run.compute()
+        result = job_run.gather()
         if report:
-            session.report(result)
-        session.finish(result)
+            job_run.report(result)
+        job_run.finish(result)
     return type(result)(result.job, result.details)
 
 

@@ -12,7 +12,7 @@ from flows.engine.progress import Listener
 from flows.engine.sources import DIGEST_BYTES, key_part_names, keys_of, shelf_of
 from flows.engine.tasks import Step
 from flows.engine.workers import Threads
-from flows.session import Session
+from flows.job_run import JobRun
 from flows.settings import Job
 from saliency_tasks.registry import METHODS
 from saliency_tasks.stage import Stage
@@ -37,18 +37,18 @@ USUAL_BYTES_PER_PIXEL = 0.13
 
 
 def describe_plan(job: Job, listeners: Sequence[Listener] = ()) -> dict[str, Any]:
-    session = Session(job, listeners, Threads())
-    engine = session.engine
+    job_run = JobRun(job, listeners, Threads())
+    engine = job_run.engine
     engine.read_only = True
     if (new_files := engine.recall()) <= MOST_FILES_READ:
         engine.identify()
     else:
         _assume_new(engine)
-    plan = engine.plan(session.targets())
+    plan = engine.plan(job_run.targets())
     stored_names = {name.rpartition("-")[0] for name in shelf_names(engine.store)}
     pixels = working_pixels(engine.samples)
     computed: Counter[str] = Counter()
-    owners = {stage: m.name for m in session.methods for stage in (m.map, m.scores, m.boxes)}
+    owners = {stage: m.name for m in job_run.methods for stage in (m.map, m.scores, m.boxes)}
     stages = []
     for stage, step in plan.steps.items():
         if count := int(step.compute.sum()):

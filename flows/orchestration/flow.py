@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
+from flows.job_run import JobRun
 from flows.orchestration.artifacts import FlowProgress, publish_scores
 from flows.results.result import Result
-from flows.session import Session
 from flows.settings import load_job
 
 Value = TypeVar("Value")
@@ -25,15 +25,15 @@ def step(name: str, function: Callable[[], Value]) -> Value:
     return call()
 
 
-def run_steps(session: Session) -> Result:
+def run_steps(job_run: JobRun) -> Result:
     """The body of every flow that runs a job."""
-    if not any(isinstance(listener, FlowProgress) for listener in session.engine.progress):
-        session.engine.progress.append(FlowProgress())
-    step("identify", session.identify)
-    step("compute", session.compute)
-    result = step("gather", session.gather)
-    step("report", lambda: session.report(result))
-    step("finish", lambda: session.finish(result))
+    if not any(isinstance(listener, FlowProgress) for listener in job_run.engine.progress):
+        job_run.engine.progress.append(FlowProgress())
+    step("identify", job_run.identify)
+    step("compute", job_run.compute)
+    result = step("gather", job_run.gather)
+    step("report", lambda: job_run.report(result))
+    step("finish", lambda: job_run.finish(result))
     publish_scores(result)
     return result
 
@@ -41,8 +41,8 @@ def run_steps(session: Session) -> Result:
 @flow(name="saliency", persist_result=False, retries=0)
 def run_job_file(job_file: str) -> dict[str, Any]:
     """Run a job file, given by its path or URL. This is the entry point of deployments."""
-    with Session(load_job(job_file), [FlowProgress()]) as session:
+    with JobRun(load_job(job_file), [FlowProgress()]) as job_run:
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would drown the run's log
-        session.warm_up()
-        details = run_steps(session).details
+        job_run.warm_up()
+        details = run_steps(job_run).details
     return {key: details[key] for key in ("images", "failed", "computed", "reused")}

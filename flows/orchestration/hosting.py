@@ -1,4 +1,4 @@
-"""Running a session as a Prefect flow in this process, with no wait that could be avoided."""
+"""Running a job as a Prefect flow in this process, with no wait that could be avoided."""
 
 import os
 from collections.abc import Callable
@@ -8,28 +8,28 @@ from typing import TypeVar
 import cloudpickle
 
 from flows.errors import BadSettings
+from flows.job_run import JobRun
 from flows.orchestration.server import PrefectServer
-from flows.session import Session
 
 Value = TypeVar("Value")
 
 
 def run_as_flow(
-    name: str, session: Session, server: PrefectServer, body: Callable[[], Value]
+    name: str, job_run: JobRun, server: PrefectServer, body: Callable[[], Value]
 ) -> Value:
-    _refuse_unpicklable_methods(session)
-    with session:
+    _refuse_unpicklable_methods(job_run)
+    with job_run:
         # The server, the cluster and Prefect's import each take seconds, so they overlap.
         server.start()
-        session.warm_up()
+        job_run.warm_up()
         from flows.orchestration.client import call_in_flow
 
-        return call_in_flow(server.url(), name, session.out.url.rpartition("/")[2], body)
+        return call_in_flow(server.url(), name, job_run.out.url.rpartition("/")[2], body)
 
 
-def _refuse_unpicklable_methods(session: Session) -> None:
+def _refuse_unpicklable_methods(job_run: JobRun) -> None:
     with Path(os.devnull).open("wb") as nowhere:
         try:
-            cloudpickle.dump([method.map for method in session.methods], nowhere)
+            cloudpickle.dump([method.map for method in job_run.methods], nowhere)
         except ValueError as error:  # a model's own explanation
             raise BadSettings(str(error)) from error

@@ -22,9 +22,9 @@ from prefect.client.schemas.schedules import CronSchedule
 from flows import children, interrupts
 from flows.engine.progress import Listener
 from flows.errors import BadSettings, RunFailed
+from flows.job_run import JobRun
 from flows.orchestration.client import connected
 from flows.orchestration.server import OwnServer, listen, own_environment
-from flows.session import Session
 from flows.settings import load_job
 from storage.folder import absolute
 
@@ -48,7 +48,7 @@ def serve(
     users_url = os.environ.get("PREFECT_API_URL")
     if users_url and (port is not None or state):
         raise BadSettings("--port and --state are for a server of our own: unset PREFECT_API_URL")
-    Session(load_job(job_file), [progress])  # checks the job
+    JobRun(load_job(job_file), [progress])  # checks the job
     name = _deployment_name(job_file)
     interrupts.lift_time_limit()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds, as Ctrl-C does

@@ -28,6 +28,7 @@ from flows.settings import Job, MethodSpec, load_job
 from flows.stages import IMAGE
 from saliency_tasks.arrays import Array, resize
 from saliency_tasks.lighting import Light
+from saliency_tasks.quantise import to_floats
 from saliency_tasks.stage import Stage
 from storage.arrow import from_texts, to_flags
 from storage.cache import Store
@@ -114,8 +115,7 @@ class Result:
         if not found:
             failure = self.engine.failures.first.get(row)
             raise RunFailed(f"{image} has no map: {failure.reason if failure else 'it failed'}")
-        saliency = resize(found[variant], tuple(self.engine.samples.own.sizes[row]))
-        return np.divide(saliency, np.float32(255), dtype=np.float32)
+        return to_floats(resize(found[variant], tuple(self.engine.samples.own.sizes[row])))
 
     def method(self, name: str | None) -> Method:
         for method in self.methods:

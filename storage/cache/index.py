@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from storage.cache.lookup import Lookup
 from storage.cache.packs import PACK_ID, DamagedPack, Keys, Pack, Shelf, new_id
 from storage.cache.sealing import BrokenSeal, seal_arrays, unseal_arrays
+from storage.errors import StorageFault
 from storage.overlap import overlapped
 
 SNAPSHOT_AFTER = 16  # markers read one by one
@@ -94,8 +96,9 @@ def load_index(shelf: Shelf, *, may_write: bool = True) -> Index:
     )
     if may_write and len(known.keys() & unknown) >= SNAPSHOT_AFTER:
         columns = {"packs": np.array(pack_ids), "rows": index.rows, "nbytes": index.nbytes}
-        shelf.snapshots.write(f"{new_id()}.npz", seal_arrays({**columns, "keys": index.keys}))
-        shelf.snapshots.delete(snapshots)
+        with suppress(StorageFault):  # a store that may only be read still opens
+            shelf.snapshots.write(f"{new_id()}.npz", seal_arrays({**columns, "keys": index.keys}))
+            shelf.snapshots.delete(snapshots)
     return index
 
 

@@ -122,6 +122,14 @@ def test_a_snapshot_spares_reading_markers_and_never_outvotes_them(s3, s3_proxy)
     assert len(s3_proxy.requests) == 4  # two listings, the snapshot and the new marker
 
 
+def test_a_shelf_opens_where_no_snapshot_can_be_written(tmp_path):
+    shelf = Store(str(tmp_path)).shelf(SHELF)
+    for number in range(SNAPSHOT_AFTER):
+        put(shelf, [number])
+    (tmp_path / "index").touch()  # in the way of the snapshots, since root ignores permissions
+    assert load_index(shelf).keys.tolist() == keys(range(SNAPSHOT_AFTER)).tolist()
+
+
 def test_a_damaged_snapshot_is_passed_over(shelf):
     for number in range(SNAPSHOT_AFTER):
         put(shelf, [number])

@@ -11,7 +11,7 @@ import pytest
 
 from flows.clusters.release import PACKAGES
 from flows.errors import BadSettings, RunFailed
-from flows.session import Session
+from flows.job_run import JobRun
 from flows.settings import make_job
 from storage.cache import Store
 from storage.cache.store import shelf_names
@@ -195,7 +195,7 @@ def test_an_unreachable_scheduler_is_one_line(job, running_prefect):
 def test_wrong_settings_are_refused_before_anything_starts(job, tls, scheduler, files, message):
     job["tls"] = None if files is None else job["tls"] | {k: tls / v for k, v in files.items()}
     with pytest.raises(BadSettings, match=message):
-        Session(make_job(job.pop("images"), **job, scheduler=scheduler))
+        JobRun(make_job(job.pop("images"), **job, scheduler=scheduler))
     assert not job["out"].exists()
 
 
@@ -204,6 +204,6 @@ def test_wrong_settings_are_refused_before_anything_starts(job, tls, scheduler, 
     [("localhost", False), ("tcp://[::1]:1", False), ("127.0.0.1.invalid", True)],
 )
 def test_plain_tcp_beyond_loopback_gets_a_warning(job, address, warned):
-    notes = Notes()  # making a session contacts nothing
-    Session(make_job(job["images"], methods="centre", out=job["out"], scheduler=address), [notes])
+    notes = Notes()  # making a run contacts nothing
+    JobRun(make_job(job["images"], methods="centre", out=job["out"], scheduler=address), [notes])
     assert any("has no TLS" in note for note in notes) == warned

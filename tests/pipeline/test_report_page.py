@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from flows.engine.workers import Threads
+from flows.engine.workers import Pool
 from flows.report import write_report
 from flows.results.result import open_run
 from tests.jobs import run_directly, write_dataset
@@ -155,7 +155,7 @@ def test_a_second_report_needs_no_image_and_no_worker(tmp_path, monkeypatch):
     first = report.read_bytes()
     report.unlink()
     shutil.rmtree(data)
-    monkeypatch.delattr(Threads, "submit")
+    monkeypatch.delattr(Pool, "submit")
     write_report(open_run(report.parent))
     assert report.read_bytes() == first
 

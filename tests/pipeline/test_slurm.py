@@ -84,11 +84,11 @@ def test_a_job_waits_in_the_queue_outlives_its_workers_and_leaves_none(tmp_path)
             if "pending (PartitionDown)" in text:
                 slurm("scontrol", "update", "PartitionName=closed", "State=UP")
 
-    def end_the_first_job(session):
-        workers = session.engine.workers
+    def end_the_first_job(job_run):
+        workers = job_run.engine.workers
         assert workers.slots == 2
         assert slurm("squeue", "--noheader", "--format=%m") == ["2500M"]
-        session.identify()
+        job_run.identify()
         eventually(lambda: len(workers.client.nthreads()) == 2)
         assert all(address.startswith("tls://") for address in workers.client.nthreads())
         [key] = (folder / "slurm-logs").glob(".tls-*/*")

@@ -37,7 +37,7 @@ from storage.folder import Folder
 from storage.outputs import claim_files, claim_folder, exists, release_files, write_json
 
 
-class Session:
+class JobRun:
     """Making one checks the job and lists its files. It writes nothing and starts nothing."""
 
     def __init__(
