@@ -35,7 +35,8 @@ print(*results, sum(len(each.stats.cache_hits) for each in (shifted, doubled)))
 
 def run(folder, *, offset=0, factor=1, **environment):
     (folder / "callee.py").write_text(CALLEE.format(offset=offset, factor=factor))
-    (folder / "caller.py").write_text(CALLER)
+    if not (folder / "caller.py").exists():  # older numba goes by a file's time
+        (folder / "caller.py").write_text(CALLER)
     root = str(Path(saliency_tasks.__file__).parents[1])
     return subprocess.run(
         [sys.executable, "-B", folder / "caller.py"],
