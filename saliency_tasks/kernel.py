@@ -15,13 +15,17 @@ from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,  # and serial: Dask owns the parallelism
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,  # nothing calls it, and it takes a fifth of the compile time
+}
 # Enough to vectorise sums. Unlike full fastmath, NaN and infinity keep their meaning.
 _REORDERING = ("reassoc", "contract", "nsz", "arcp")
 
 
 def _compile(function: Function, *, fastmath: tuple[str, ...] = ()) -> Function:
-    # Serial and without the GIL: Dask owns the parallelism.
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=set(fastmath))(function)
+    compiled = numba.njit(**_OPTIONS, fastmath=set(fastmath))(function)
     if not is_jitted(compiled):
         raise RuntimeError("unset NUMBA_DISABLE_JIT: as plain Python, 8-bit sums would overflow")
     # numba names a cache file after the function, and renews it only when that function's own
