@@ -40,7 +40,7 @@ def histograms_and_areas(
     if not 1 <= bins <= CODES:
         raise ValueError(f"ask for 1 to {CODES} bins, not {bins}")
     regions = region_count(labels)
-    counts = np.zeros((regions, bins, PAIRS), np.int32)
+    counts = np.zeros((regions, bins * PAIRS), np.int32)
     _count(_binned_codes(image, space, bins), read_only(labels), bins, counts.ravel())
     histograms, areas = np.empty((regions, PAIRS, bins), np.float32), np.empty(regions, np.int64)
     _normalise(counts, histograms, areas)
@@ -101,12 +101,13 @@ def _count(codes: Array, labels: Array, bins: int, counts: Array) -> None:
 
 @kernel
 def _normalise(counts: Array, histograms: Array, areas: Array) -> None:
+    bins = histograms.shape[2]
     for region in range(len(counts)):
         area = 0
-        for code in range(counts.shape[1]):
-            area += counts[region, code, 0]
+        for code in range(bins):
+            area += counts[region, code * PAIRS]
         areas[region] = area
-        for code in range(counts.shape[1]):
-            for pair in range(PAIRS):
-                count = np.float32(counts[region, code, pair])
+        for pair in range(PAIRS):
+            for code in range(bins):
+                count = np.float32(counts[region, np.uint64(code * PAIRS + pair)])
                 histograms[region, pair, code] = count / np.float32(area)
