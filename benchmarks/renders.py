@@ -1,11 +1,14 @@
-"""Boxes and the pictures made from a map, on one core, beside one pass over the pixels."""
+"""Boxes, the pictures made from a map, and their PNGs, on one core."""
 
 from pathlib import Path
+
+import cv2
 
 from benchmarks.three_sizes import COLUMNS, at_three_sizes, milliseconds
 from benchmarks.timing import print_table, use_one_core
 from saliency_tasks import find_boxes, render
 from saliency_tasks.arrays import shrink
+from storage.decoding import encode_png
 
 
 def main(data: Path) -> None:
@@ -23,5 +26,9 @@ def main(data: Path) -> None:
         "`binary_mask`": lambda case: render.binary_mask(case[2], case[1].shape),
         "`cutout`": lambda case: render.cutout(case[0], case[2]),
         "`overlay`": lambda case: render.overlay(case[0], case[2]),
+        "The image as a PNG": lambda case: encode_png(case[0]),
+        "The same in OpenCV": lambda case: cv2.imencode(".png", case[0]),
+        "The map as a PNG": lambda case: encode_png(case[1]),
+        "The map in OpenCV": lambda case: cv2.imencode(".png", case[1]),
     }
     print_table(["", *COLUMNS], ([name, *milliseconds(each, cases)] for name, each in work.items()))

@@ -2,9 +2,9 @@
 
 import io
 import struct
-import zlib
 
 import numpy as np
+from isal.isal_zlib import compress, crc32
 from PIL import Image
 
 from storage.decoding.levels import Bytes
@@ -17,9 +17,9 @@ _SIGNATURE = b"Software\0saliency"
 def encode_png(array: Bytes, *, signed: bool = False) -> bytes:
     """A PNG of uint8 grey (H, W), RGB (H, W, 3) or RGBA (H, W, 4).
 
-    Each row is stored as its difference from the one above, in run-length mode. On maps this is
-    both faster and smaller than the quick settings of Pillow and OpenCV. A `signed` file names
-    this program, for `is_signed_png`.
+    Each row is stored as its difference from the one above, and deflated by ISA-L. That is several
+    times as fast as the quickest settings of Pillow and OpenCV. A `signed` file names this
+    program, for `is_signed_png`.
     """
     colour_type = _PNG_COLOUR_TYPES.get(array.shape[2:])
     if array.dtype != np.uint8 or array.ndim < 2 or colour_type is None or not array.size:
@@ -30,16 +30,15 @@ def encode_png(array: Bytes, *, signed: bool = False) -> bytes:
     filtered[:, 0] = _UP_FILTER
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
     chunks = {
         b"IHDR": struct.pack(">IIBBxxx", width, height, 8, colour_type),
         **({b"tEXt": _SIGNATURE} if signed else {}),
-        b"IDAT": deflate.compress(filtered.data) + deflate.flush(),
+        b"IDAT": compress(filtered.data, level=1),
         b"IEND": b"",
     }
     parts = [b"\x89PNG\r\n\x1a\n"]
     for kind, body in chunks.items():
-        parts += [len(body).to_bytes(4), kind, body, zlib.crc32(body, zlib.crc32(kind)).to_bytes(4)]
+        parts += [len(body).to_bytes(4), kind, body, crc32(body, crc32(kind)).to_bytes(4)]
     return b"".join(parts)
 
 
