@@ -80,10 +80,10 @@ def object_mask(saliency: Map) -> Mask:
     _, bright = cv2.threshold(saliency, 0, 1, cv2.THRESH_OTSU)
     if bright.all() or not bright.any():
         return np.zeros(saliency.shape, bool)
-    _, parts, statistics, _ = cv2.connectedComponentsWithStats(bright)
-    areas = statistics[:, cv2.CC_STAT_AREA]
-    areas[0] = 0  # the background
-    mask = (areas >= LEAST_PART * areas.max()).take(parts)
+    mask = bright.astype(bool)
+    parts = cv2.connectedComponents(bright)[1][mask]  # OpenCV's own statistics are slower
+    areas = np.bincount(parts)
+    mask[mask] = (areas >= LEAST_PART * areas.max()).take(parts)
 
     side = math.isqrt(np.count_nonzero(mask)) // 2 | 1
     blurred = cv2.blur(saliency, (side, side), borderType=cv2.BORDER_REFLECT)
