@@ -9,6 +9,8 @@ distributed:
       client: {cert: /tls/client.pem, key: /tls/client.key}
   scheduler:
     allowed-failures: 0  # the run splits a lost batch at once to find the image to blame
+    preload: [flows.clusters.tls]  # or one broken connection may break the others
   worker:
+    preload: [flows.clusters.tls]
     profile:
       enabled: false

@@ -12,6 +12,7 @@ import distributed
 
 from flows.clusters.dask_workers import DaskWorkers
 from flows.clusters.release import release
+from flows.clusters.tls import isolate_tls_errors
 from flows.engine.tasks import Kit
 from flows.errors import RunFailed
 from storage.errors import BadInput
@@ -35,6 +36,7 @@ class GuardedWorkers(DaskWorkers):
     def __init__(self, ticket: Ticket, note: Callable[[str], None]) -> None:
         super().__init__()
         self.ticket, self.note = ticket, note
+        isolate_tls_errors()
 
     @contextmanager
     def share(self, kit: Kit) -> Iterator[Callable[[], Kit]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dask.utils import parse_bytes
 
+from flows.clusters import tls
 from flows.clusters.threads import ONE_THREAD
 from flows.clusters.worker import SETTINGS
 from flows.settings.job import Slurm
@@ -29,7 +30,7 @@ def job_script(
     }
     exports = [f"export {variable}={shlex.quote(text)}" for variable, text in environment.items()]
     options = [f"--tls-ca-file={key}", f"--tls-cert={key}", "--memory-limit=0"]
-    options += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    options += ["--no-dashboard", "--dashboard-address=127.0.0.1:0", f"--preload={tls.__name__}"]
     return SLURMJob(
         scheduler,
         name=label,
