@@ -37,7 +37,7 @@ def is_users(path: str) -> bool:
 
 
 def is_users_module(module: object) -> bool:
-    if not isinstance(module, ModuleType):
+    if not issubclass(type(module), ModuleType):  # a cffi library passes `isinstance`
         return False
     # Not getattr, which would wake a lazy module.
     names = object.__getattribute__(module, "__dict__")

@@ -314,3 +314,13 @@ def build(image: Stage, *, channel: int = 1, invert: bool = True) -> Stage:
     assert python(script, PYTHONPATH=str(site)) == [stage("red").recipe]
     write(site / "planes.py", source.replace("[..., 0]", "[..., 1]"))
     assert python(script, PYTHONPATH=str(site)) != [stage("red").recipe]
+
+
+def test_models_load_beside_something_that_only_poses_as_a_module(tmp_path, monkeypatch):
+    class Library:  # as cffi's are
+        __slots__ = ()
+        __class__ = type(sys)
+
+    monkeypatch.setitem(sys.modules, "compiled.lib", Library())
+    (tmp_path / "mine.py").write_text(f"{HEAD}def level(): return 255{PREDICT}")
+    assert detect(PIXELS, f"{tmp_path}/mine.py:predict").min() == 1
