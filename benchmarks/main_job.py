@@ -2,6 +2,8 @@
 
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,6 +45,12 @@ def loop_rate(ecssd: Path, *, shares_mask: bool) -> float:
     return len(paths) * len(GAINS) / (time.perf_counter() - start)
 
 
+def ceiling(ecssd: Path) -> float:
+    """The sharing loop on every core at once."""
+    with ProcessPoolExecutor(WORKERS, initializer=use_one_core) as pool:
+        return sum(pool.map(partial(loop_rate, shares_mask=True), [ecssd] * WORKERS))
+
+
 def baseline_rate(ecssd: Path) -> float:
     """On a sample, and without its imports, which the whole set would hide."""
     script = [sys.executable, "-m", "benchmarks.baseline", ecssd, BASELINE_IMAGES, WORKERS]
@@ -56,6 +64,7 @@ def main(data: Path) -> None:
     peers = {
         "one core: `score(detect(relight(...)))`": loop_rate(ecssd, shares_mask=False),
         "one core: the same, preparing each mask once": loop_rate(ecssd, shares_mask=True),
+        "two processes: that loop in each": ceiling(ecssd),
         "two processes: scikit-image, NumPy, PySODMetrics": baseline_rate(ecssd),
     }
     with TemporaryDirectory() as out:

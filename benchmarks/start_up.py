@@ -12,6 +12,11 @@ from flows.children import QUIET_ENVIRONMENT
 from flows.orchestration.server import prefect_server
 
 REPEATS = 3
+FROM_PYTHON = """
+import sys, flows
+images, method, out = sys.argv[1:]
+flows.run(images, methods=method, out=out, limit=50).summary
+"""
 
 
 def best(command: Callable[[], Usage]) -> float:
@@ -38,6 +43,9 @@ def main(data: Path) -> None:
             seconds[f"`run`, 50 images, `{method}`, own server"] = best(lambda m=method: run(m))
             seconds[f"`run`, 50 images, `{method}`, running server"] = best(
                 lambda m=method: run(m, PREFECT_API_URL=server)
+            )
+            seconds[f"`flows.run`, 50 images, `{method}`, own server"] = best(
+                lambda m=method: measure([sys.executable, "-c", FROM_PYTHON, ecssd, m, next(fresh)])
             )
     rows = [(name, spent, spent / unit) for name, spent in seconds.items()]
     print_table(["command", "seconds", f"units of {unit:.2f} s"], rows)
