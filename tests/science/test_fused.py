@@ -12,13 +12,15 @@ from skimage import data
 from saliency_tasks import detect, relight, score
 from saliency_tasks.detection import IMAGE
 from saliency_tasks.methods.fused import build, weights
-from saliency_tasks.methods.fused.cues import CUES, DISTANCES, highest_steps, relate
+from saliency_tasks.methods.fused.cues import CUES, DISTANCES, relate
 from saliency_tasks.methods.fused.network import forward
+from saliency_tasks.methods.fused.paths import best_paths
 from saliency_tasks.methods.fused.pixels import measure
 from saliency_tasks.methods.fused.refinement import smooth
 from saliency_tasks.methods.fused.regions import ROWS, describe
+from saliency_tasks.methods.fused.totals import column_totals, means_from_totals
 from saliency_tasks.scenes import scenes
-from saliency_tasks.superpixels import adjacency, slico
+from saliency_tasks.superpixels import adjacency, region_means, slico
 
 PHOTO = data.chelsea()
 
@@ -56,6 +58,14 @@ def test_dimming_is_undone():
     assert np.abs(plain.lab.astype(int) - dim.lab).mean() < 1
 
 
+@pytest.mark.parametrize(
+    ("given", "measured"),
+    [((3, 4), (144, 192)), ((144, 192), (224, 304)), ((300, 400), (288, 384))],
+)
+def test_small_images_are_enlarged_only_a_little(given, measured):
+    assert measure(np.zeros((*given, 3), np.uint8)).fine.shape[:2] == measured
+
+
 def test_boundaries_join_the_regions_that_touch(described):
     labels, regions = described
     assert np.array_equal(regions.pairs, np.nonzero(np.triu(adjacency(labels))))
@@ -78,16 +88,26 @@ def test_distances_match_their_definitions(described):
     assert (by_name["weakest_boundary"] <= highest + 1e-5).all()
 
 
-def test_the_weakest_boundary_is_the_minimax_path():
+@pytest.mark.parametrize("count", [1, 2, 30])
+@pytest.mark.parametrize(("summed", "chain"), [(True, np.add), (False, np.maximum)])
+def test_best_paths_equal_floyd_and_warshalls(count, summed, chain):
     random = np.random.default_rng(0)
-    lengths = np.where(random.random((30, 30)) < 0.1, random.random((30, 30)), np.inf)
-    lengths[np.arange(29), np.arange(1, 30)] = random.random(29)
-    lengths = np.minimum(lengths, lengths.T).astype(np.float32)
-    expected = lengths.copy()
-    np.fill_diagonal(expected, 0)
-    for via in range(30):
-        expected = np.minimum(expected, np.maximum.outer(expected[:, via], expected[via]))
-    assert np.array_equal(highest_steps(lengths), expected)
+    pairs = np.array(np.nonzero(np.triu(random.random((count, count)) < 0.1, 1)))
+    steps = random.random(pairs.shape[1], np.float32)
+    expected = np.where(np.eye(count), 0, np.inf)
+    expected[tuple(pairs)] = expected[tuple(pairs[::-1])] = steps
+    for via in range(count):
+        expected = np.minimum(expected, chain.outer(expected[:, via], expected[via]))
+    found = np.empty((count, count), np.float32)
+    best_paths(pairs, steps, found, summed=summed)
+    assert found == pytest.approx(expected)
+
+
+def test_means_from_totals_are_the_means_of_the_regions(described):
+    labels, _ = described
+    planes = np.random.default_rng(0).random((3, *labels.shape), np.float32)
+    means = means_from_totals(column_totals(planes, planes.shape), labels)
+    assert means == pytest.approx(region_means(labels, planes.transpose(1, 2, 0)).T, abs=1e-5)
 
 
 def test_the_order_of_the_superpixels_does_not_matter(described):
@@ -172,4 +192,4 @@ def test_measurements_do_not_depend_on_where_arrays_lie_in_memory():
         ballast.append(np.empty(1000 + 4099 * turn, np.uint8))
         again = measure(PHOTO)
         assert np.array_equal(again.edges, first.edges)
-        assert np.array_equal(again.planes["filters"], first.planes["filters"])
+        assert np.array_equal(again.totals, first.totals)

@@ -20,13 +20,13 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def two_discs(seed):
-    """A red disc and a green one, of which only the green is wanted."""
+    """A red disc and a green one, of which only the red is wanted."""
     random = np.random.default_rng(seed)
     image = random.integers(100, 130, (90, 120, 3), dtype=np.uint8)
     red, green = ((int(x), int(random.integers(25, 65))) for x in random.permutation([35, 85]))
     cv2.circle(image, red, 18, (220, 30, 30), -1)
     cv2.circle(image, green, 18, (60, 170, 60), -1)
-    return image, cv2.circle(np.zeros((90, 120), np.uint8), green, 18, 1, -1) > 0
+    return image, cv2.circle(np.zeros((90, 120), np.uint8), red, 18, 1, -1) > 0
 
 
 def fit(examples, **options):
@@ -75,8 +75,8 @@ def test_the_truth_lies_on_the_object(mirrored, mask_size):
     side = np.sign(np.nonzero(mask)[1].mean() - 60)
     mask = cv2.resize(mask.astype(np.uint8), mask_size) > 0
     regions, truth = unpack(make_example(image, mask, mirrored=mirrored))
-    greenness = -regions.table[ROWS["colour"]][1]
-    assert np.corrcoef(truth, greenness > 1.5)[0, 1] > 0.9
+    redness = regions.table[ROWS["colour"]][1]
+    assert np.corrcoef(truth, redness > 2)[0, 1] > 0.9
     assert np.sign(truth @ regions.table[ROWS["position"]][1]) == (-side if mirrored else side)
 
 

@@ -1,8 +1,8 @@
 """The default method: texture, invariant, contrast and boundary cues in a small learned model.
 
     pixels      the image at a standard size and brightness, and per-pixel measurements
-    regions     superpixels, each described by itself
-    cues        the distances and contrasts between them
+    regions     superpixels, each described by itself, with means from `totals`
+    cues        the distances and contrasts between them, two of them along `paths`
     network     a graph network that gives each a chance of being salient
     refinement  from those chances to a map that follows the image's edges
 
@@ -24,7 +24,8 @@ from saliency_tasks.methods.fused.weights import decode, read
 from saliency_tasks.stage import Stage
 from saliency_tasks.superpixels import paint, slico
 
-SUPERPIXEL_COUNTS = (160, 260)
+_SUPERPIXEL_COUNTS = (110, 260)
+_VOTES = (0.4, 0.6)
 
 
 def build(image: Stage, *, weights: str | None = None) -> Stage:
@@ -32,7 +33,7 @@ def build(image: Stage, *, weights: str | None = None) -> Stage:
     content = read(weights)
     fingerprint = hashlib.sha256(content).hexdigest()
     return Stage(
-        "fused", partial(predict, weights=content), (image,), version=4, fingerprint=fingerprint
+        "fused", partial(predict, weights=content), (image,), version=5, fingerprint=fingerprint
     )
 
 
@@ -41,9 +42,12 @@ def predict(image: Image, *, weights: bytes) -> Map:
     pixels = measure(image)
     if not pixels.edges.any():
         return np.zeros(image.shape[:2], np.uint8)
-    chance = np.zeros(pixels.edges.shape, np.float32)
-    for count in SUPERPIXEL_COUNTS:
-        labels = slico(pixels.rgb, count=count)
-        logits = forward(decode(weights), *relate(describe(pixels, labels))).logits
-        chance += paint(labels, sigmoid(logits) / len(SUPERPIXEL_COUNTS))
-    return refine(chance, pixels, image.shape)
+    segmentations = [slico(pixels.rgb, count=count) for count in _SUPERPIXEL_COUNTS]
+    described = [describe(pixels, labels) for labels in segmentations]
+    lab, fine = pixels.lab, pixels.fine
+    del pixels  # The network then reuses this memory, and fresh pages are slow.
+    chance = np.zeros(lab.shape[:2], np.float32)
+    for labels, regions, vote in zip(segmentations, described, _VOTES, strict=True):
+        logits = forward(decode(weights), *relate(regions)).logits
+        chance += paint(labels, vote * sigmoid(logits))
+    return refine(chance, lab, fine, image.shape)

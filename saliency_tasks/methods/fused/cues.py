@@ -4,8 +4,8 @@ import numpy as np
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.kernel import kernel
+from saliency_tasks.methods.fused.paths import best_paths
 from saliency_tasks.methods.fused.regions import ROWS, Regions
-from saliency_tasks.superpixels import geodesic_distances
 
 LOOKS = ("lightness", "chroma", "filters", "ocltp", "invariant")
 PATHS = ("geodesic", "weakest_boundary")
@@ -54,39 +54,8 @@ def _path_distances(regions: Regions, looks: Array, out: Array) -> None:
     boundaries = regions.boundaries / (regions.boundaries.mean() + 0.5)
     change = looks[: LOOKS.index("ocltp"), one, other].mean(axis=0)
     steps = np.sqrt(boundaries * change / (change.mean() + 0.01))
-    lengths = np.full(out.shape[1:], np.inf, np.float32)
-    lengths[one, other] = lengths[other, one] = steps
-    out[0] = geodesic_distances(lengths < np.inf, lengths * lengths / 4)
-    out[1] = highest_steps(lengths)
-
-
-def highest_steps(lengths: Array) -> Array:
-    """For each two nodes, the longest step on the path between them whose longest step is least.
-
-    `lengths` is symmetric float32 (N, N), infinite where no step is possible.
-    """
-    count, result = len(lengths), np.zeros_like(lengths)
-    _grow_tree(lengths, lengths[0].copy(), np.zeros(count, np.int64), np.zeros(count, bool), result)
-    return result
-
-
-@kernel
-def _grow_tree(lengths: Array, nearest: Array, parents: Array, joined: Array, out: Array) -> None:
-    """Those paths all lie in the minimum spanning tree, which Prim's method grows from node 0."""
-    count = len(lengths)
-    joined[0] = True
-    for _ in range(count - 1):
-        new, step = 0, np.float32(np.inf)
-        for node in range(count):
-            if not joined[node] and nearest[node] < step:
-                new, step = node, nearest[node]
-        parent = parents[new]
-        for node in range(count):
-            if joined[node]:
-                out[new, node] = out[node, new] = max(out[parent, node], step)
-            elif lengths[new, node] < nearest[node]:
-                nearest[node], parents[node] = lengths[new, node], new
-        joined[new] = True
+    best_paths(regions.pairs, steps * steps / 4, out[0], summed=True)
+    best_paths(regions.pairs, steps, out[1], summed=False)
 
 
 @kernel

@@ -1,6 +1,8 @@
 """The image at a standard size and brightness, and what is measured at each of its pixels."""
 
 import math
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import cv2
@@ -9,8 +11,13 @@ import numpy as np
 from saliency_tasks.arrays import Array, Image, resize
 from saliency_tasks.colour import to_lab
 from saliency_tasks.invariant import invariant_feature
+from saliency_tasks.methods.fused.totals import column_totals
 
-_AREA = 384 * 288
+PLANES = {"colour": 3, "squares": 3, "filters": 24, "invariant": 3}
+"""How many planes each group of measurements has, in their order."""
+
+_LEAST_AREA, _MOST_AREA = 192 * 144, 384 * 288
+_ENLARGEMENT = 2.5  # in area. More makes a small image look out of focus, as backgrounds do.
 _MOST_ELONGATED = 3.0
 _WHITE_SHARE = 0.01
 _MOST_GAIN = 12.0
@@ -18,21 +25,19 @@ _EDGE_WEIGHTS = (1 / 16, 1 / 2, 1 / 2)  # of the squared slopes of L, a and b
 
 
 class Pixels(NamedTuple):
-    """Whatever the image's size, these have about the same number of pixels."""
+    """These have about the same number of pixels for all but small images."""
 
     fine: Array  # uint8 (2h, 2w, 3) Lab, with the lightness stretched
     lab: Array  # the same as uint8 (h, w, 3)
     rgb: Image  # (h, w, 3)
     gain: float  # by which the lightness was stretched
-    planes: dict[str, Array]  # float32 (channels, h, w) by name
+    totals: Array  # the `column_totals` of the (h, w) `PLANES`
     edges: Array  # float32 (h, w) gradient size
 
 
 def measure(image: Image) -> Pixels:
     """Everything about an image that does not depend on its superpixels."""
-    aspect = min(max(image.shape[1] / image.shape[0], 1 / _MOST_ELONGATED), _MOST_ELONGATED)
-    shape = tuple(16 * round(math.sqrt(_AREA * ratio) / 16) for ratio in (1 / aspect, aspect))
-    lightness, a, b = cv2.split(to_lab(resize(image, shape)))
+    lightness, a, b = cv2.split(to_lab(resize(image, _standard_shape(*image.shape[:2]))))
     gain = _gain(lightness)
     lightness = cv2.convertScaleAbs(lightness, alpha=gain)
     fine = cv2.merge([lightness, a, b])
@@ -40,15 +45,23 @@ def measure(image: Image) -> Pixels:
 
     colour = _planes(lab)
     invariant = invariant_feature(_stretched(_halve(lab)), bins=16)
-    planes = {
-        "colour": colour,
-        "squares": colour * colour,
-        "filters": _filter_bank(lightness.astype(np.float32), colour),
-        "invariant": _planes(resize(invariant, lab.shape)),
-    }
+    planes = chain(
+        colour,
+        map(np.square, colour),
+        _filter_bank(lightness, colour),
+        (resize(plane, lab.shape) for plane in _planes(invariant)),
+    )
+    totals = column_totals(planes, (sum(PLANES.values()), *lab.shape[:2]))
     steepness = (dx * dx + dy * dy for dx, dy in map(_slopes, colour))
     edges = np.sqrt(sum(map(np.multiply, steepness, _EDGE_WEIGHTS)))
-    return Pixels(fine, lab, cv2.cvtColor(lab, cv2.COLOR_Lab2RGB), gain, planes, edges)
+    return Pixels(fine, lab, cv2.cvtColor(lab, cv2.COLOR_Lab2RGB), gain, totals, edges)
+
+
+def _standard_shape(height: int, width: int) -> tuple[int, ...]:
+    """Multiples of 16, so that the filter bank can halve them four times."""
+    area = min(max(_ENLARGEMENT * height * width, _LEAST_AREA), _MOST_AREA)
+    aspect = min(max(width / height, 1 / _MOST_ELONGATED), _MOST_ELONGATED)
+    return tuple(16 * round(math.sqrt(area * ratio) / 16) for ratio in (1 / aspect, aspect))
 
 
 def _gain(lightness: Array) -> float:
@@ -58,8 +71,8 @@ def _gain(lightness: Array) -> float:
     return 255 / max(white, 255 / _MOST_GAIN)
 
 
-def _planes(picture: Array) -> Array:
-    return np.array(cv2.split(picture), np.float32)
+def _planes(picture: Array) -> list[Array]:
+    return [plane.astype(np.float32, copy=False) for plane in cv2.split(picture)]
 
 
 def _halve(picture: Array) -> Array:
@@ -72,18 +85,18 @@ def _stretched(picture: Array) -> Array:
     )
 
 
-def _filter_bank(fine: Array, colour: Array) -> Array:
+def _filter_bank(fine: Array, colour: list[Array]) -> Iterator[Array]:
     """Sizes of filter responses at four scales, which tell of focus, texture and straight edges."""
     lightness, a, b = colour
-    responses = [_halve(np.abs(plane)) for plane in (cv2.Laplacian(fine, -1), *_slopes(fine))]
+    fine = fine.astype(np.float32)
+    yield from (_halve(np.abs(plane)) for plane in (cv2.Laplacian(fine, -1), *_slopes(fine)))
     for _ in range(3):
         coarser = cv2.pyrDown(lightness)
         detail = lightness - cv2.pyrUp(coarser)
         chroma = _magnitude(cv2.Laplacian(a, -1), cv2.Laplacian(b, -1))
         level = [np.maximum(detail, 0), np.maximum(-detail, 0), chroma, *_oriented(lightness)]
-        responses += [resize(plane, colour.shape[1:]) for plane in level]
+        yield from (resize(plane, colour[0].shape) for plane in level)
         lightness, a, b = coarser, cv2.pyrDown(a), cv2.pyrDown(b)
-    return np.array(responses)
 
 
 def _magnitude(x: Array, y: Array) -> Array:

@@ -7,18 +7,16 @@ from saliency_tasks.arrays import Array, Map, resize, to_map
 from saliency_tasks.colour import LAB_PER_LEVEL
 from saliency_tasks.kernel import reordering_kernel
 from saliency_tasks.methods.fused.network import sigmoid
-from saliency_tasks.methods.fused.pixels import Pixels
 
 _LIGHTNESS_WEIGHT = np.float32(LAB_PER_LEVEL[0] ** 2)  # undoes the scale of 8-bit Lab
 _FALLOFF = np.float32(8.0**-2)  # a Lab distance of 8 leaves a quarter of the weight
 _STEEPNESS = 10
 
 
-def refine(chance: Array, pixels: Pixels, shape: tuple[int, ...]) -> Map:
-    """The map of the given shape, from float32 chances of the size of `pixels.lab`."""
-    chance = smooth(chance, pixels.lab, reach=2, step=3)
-    chance = smooth(chance, pixels.lab, reach=2, step=1)
-    chance = smooth(resize(chance, pixels.fine.shape), pixels.fine, reach=1, step=2)
+def refine(chance: Array, lab: Array, fine: Array, shape: tuple[int, ...]) -> Map:
+    """The map of the given shape, from float32 chances of the size of `lab`, half of `fine`."""
+    chance = smooth(chance, lab, reach=2, step=3)
+    chance = smooth(resize(chance, fine.shape), fine, reach=1, step=2)
     return to_map(sigmoid(_STEEPNESS * (resize(chance, shape) - 0.5)))
 
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.kernel import kernel
-from saliency_tasks.methods.fused.pixels import Pixels
+from saliency_tasks.methods.fused.pixels import PLANES, Pixels
+from saliency_tasks.methods.fused.totals import means_from_totals
 from saliency_tasks.methods.ocltp.texture import texture_histograms
 from saliency_tasks.superpixels import (
     border_regions,
     region_areas,
     region_centroids,
     region_count,
-    region_means,
 )
 
 _SIZES = {
@@ -24,8 +24,8 @@ _SIZES = {
     "light": 2,
     "colour": 3,
     "deviation": 3,
-    "filters": 24,
-    "invariant": 3,
+    "filters": PLANES["filters"],
+    "invariant": PLANES["invariant"],
     "ocltp": 45,
 }
 ROWS = {
@@ -54,10 +54,8 @@ def describe(pixels: Pixels, labels: Array) -> Regions:
     """Measure the regions of `labels`, which have the size of `pixels.lab`."""
     count = region_count(labels)
     areas = region_areas(labels)
-    means = {
-        name: region_means(labels, planes.transpose(1, 2, 0)).T
-        for name, planes in pixels.planes.items()
-    }
+    *parts, _ = np.split(means_from_totals(pixels.totals, labels), [*accumulate(PLANES.values())])
+    means = dict(zip(PLANES, parts, strict=True))
     colour, squares = means["colour"], means["squares"]
     washed_out = np.count_nonzero(pixels.lab[..., 0] >= 250) / labels.size
     groups = {

@@ -31,7 +31,7 @@ _MOST_TURN = 0.12  # radians
 
 def example(image: Stage, mask: Stage, *, mirrored: bool) -> Stage:
     """The stage that gives all that `train` needs of one copy."""
-    return Stage("fused.example", make_example, (image, mask), {"mirrored": mirrored}, version=4)
+    return Stage("fused.example", make_example, (image, mask), {"mirrored": mirrored}, version=5)
 
 
 def make_example(image: Image, mask: Mask, *, mirrored: bool) -> Array:
