@@ -27,7 +27,8 @@ def detect_files(images: Sequence[str], out: str, method: str) -> dict[str, str]
     _refuse_to_replace(folder, names)
     _stage_of.cache_clear()  # a model's file may have changed since an earlier call
     _stage_of(method)
-    with pool_for(len(names), min(os.cpu_count() or 1, MOST_CORES)) as pool:
+    cores = min(os.cpu_count() or 1, MOST_CORES)
+    with pool_for(len(names), cores, seconds_each=0.005) as pool:
         detect = partial(_detect_file, method, folder)
         reasons = pool.map(detect, names, names.values(), chunksize=CHUNK)
         return {url: reason for url, reason in zip(names, reasons, strict=True) if reason}

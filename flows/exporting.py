@@ -130,7 +130,8 @@ def export_run(
             stage = Stage(f"export.{kind}", function, (method.map, *inputs))
             targets.append(target(stage, folder / kind / method.name, extension, method.lights))
     engine.progress.append(ConsoleProgress())
-    with pool_for(sum(int(each.wanted.sum()) for each in targets), CPU_COUNT) as pool:
+    count = sum(int(each.wanted.sum()) for each in targets)
+    with pool_for(count, CPU_COUNT, seconds_each=0.0007) as pool:
         engine.workers = Pool(pool)
         engine.produce(targets, "Exporting")
         if has_boxes:

@@ -54,7 +54,7 @@ def score_folders(
         scores = scores_of(saliency, stretch=stretch, has_images=False)
         methods.append(Method(name, saliency, scores, boxes_of(saliency, ()), np.arange(1)))
     count = len(samples) * len(methods)
-    with TemporaryDirectory() as scratch, pool_for(count, CPU_COUNT) as pool:
+    with TemporaryDirectory() as scratch, pool_for(count, CPU_COUNT, seconds_each=0.001) as pool:
         tables = Folder(out or scratch)
         if exists(tables, JOB_FILE):
             raise BadSettings(f"{tables.url} holds a job's results: use another --out")

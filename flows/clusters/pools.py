@@ -8,16 +8,20 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 
+from flows.clusters.memory import keep_freed_memory
 from flows.clusters.threads import use_one_thread_per_task
 from flows.errors import RunFailed
 
-MANY = 2000  # pictures, from which processes repay their start
+LONG_SECONDS = 2  # of work, from which processes repay their start
 
 
 @contextmanager
-def pool_for(pictures: int, cores: int) -> Iterator[Executor]:
-    """Threads start at once, but on small pictures they mostly wait for the GIL."""
-    if pictures < MANY or cores == 1:
+def pool_for(pictures: int, cores: int, *, seconds_each: float) -> Iterator[Executor]:
+    """Threads start at once, but on small pictures they mostly wait for the GIL.
+
+    `seconds_each` is a rough cost of one small picture.
+    """
+    if pictures * seconds_each < LONG_SECONDS or cores == 1:
         if pictures >= cores:
             use_one_thread_per_task()
         pool: Executor = ThreadPoolExecutor(cores)
@@ -42,6 +46,7 @@ def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent sees to Ctrl-C
     threading.Thread(target=_end_with_parent, daemon=True).start()
     use_one_thread_per_task()
+    keep_freed_memory()
 
 
 def _end_with_parent() -> None:

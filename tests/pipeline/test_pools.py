@@ -37,8 +37,8 @@ def test_processes_give_what_threads_give(tmp_path, monkeypatch):
     run_directly("data", methods="ft", out="run")
     Folder("data").write("images/0005.png", b"")
     images = " ".join(f"data/images/{number:04d}.png" for number in range(6))
-    for out, many in (("threads", 100), ("processes", 1)):
-        monkeypatch.setattr(pools, "MANY", many)
+    for out, seconds in (("threads", 100), ("processes", 0)):
+        monkeypatch.setattr(pools, "LONG_SECONDS", seconds)
         for line in (
             f"detect {images} -m ft --out {out}/maps",
             f"score {out}/maps --masks data --out {out}/scores",
@@ -56,7 +56,7 @@ def test_processes_give_what_threads_give(tmp_path, monkeypatch):
 def detect_many(folder, in_a_worker):
     write_dataset(folder / "data", 1)
     (folder / "model.py").write_text(MODEL.format(in_a_worker))
-    names = [f"{number}.png" for number in range(pools.MANY)]
+    names = [f"{number}.png" for number in range(1000)]
     for name in names:
         (folder / name).hardlink_to(folder / "data/images/0000.png")
     return subprocess.Popen(
