@@ -4,7 +4,7 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-RATIOS = ["ocltp", "scoring", "methods", "main_job", "start_up"]  # about six minutes
+RATIOS = ["ocltp", "scoring", "methods", "main_job", "start_up"]  # about ten minutes
 FUNCTIONS = ["lighting", "metrics", "renders", "first_calls"]
 LONGER = ["sizes", "scale", "capacity", "faults", "accuracy", "published_maps", "ablation"]
 
