@@ -5,6 +5,7 @@ import numpy as np
 from saliency_tasks.arrays import Array, Image
 from saliency_tasks.colour import LAB_PER_LEVEL, to_planes
 from saliency_tasks.kernel import kernel
+from saliency_tasks.superpixels.paths import best_paths
 from saliency_tasks.superpixels.regions import region_count, region_means
 from saliency_tasks.views import read_only
 
@@ -47,13 +48,12 @@ def pairwise_distances(points: Array) -> Array:
 
 
 def geodesic_distances(edges: Array, lengths: Array) -> Array:
-    """The shortest paths along bool (n, n) edges of the given lengths, as float32 (n, n).
+    """The shortest paths along symmetric bool (n, n) edges of these lengths, as float32 (n, n).
 
     Lengths must not be negative. Regions that no path joins are infinitely far apart.
     """
-    distances = np.where(edges, lengths, np.inf).astype(np.float32, order="C")
-    np.fill_diagonal(distances, 0)
-    _floyd_warshall(distances, np.empty(len(distances), np.float32))
+    distances = np.empty(edges.shape, np.float32)
+    best_paths(np.array(np.nonzero(edges)), lengths[edges], distances, summed=True)
     return distances
 
 
@@ -78,17 +78,3 @@ def _add_squared_differences(features: Array, squares: Array) -> None:
             for other in range(len(squares)):
                 difference = features[feature, other] - value
                 squares[one, other] += difference * difference
-
-
-@kernel
-def _floyd_warshall(distances: Array, onward: Array) -> None:
-    count = len(distances)
-    for via in range(count):
-        # A copy cannot overlap the row being written, so the inner loop vectorises.
-        for end in range(count):
-            onward[end] = distances[via, end]
-        for start in range(count):
-            first_leg = distances[start, via]
-            if first_leg < np.inf:
-                for end in range(count):
-                    distances[start, end] = min(distances[start, end], first_leg + onward[end])

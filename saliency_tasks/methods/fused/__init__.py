@@ -2,7 +2,7 @@
 
     pixels      the image at a standard size and brightness, and per-pixel measurements
     regions     superpixels, each described by itself, with means from `totals`
-    cues        the distances and contrasts between them, two of them along `paths`
+    cues        the distances and contrasts between them
     network     a graph network that gives each a chance of being salient
     refinement  from those chances to a map that follows the image's edges
 

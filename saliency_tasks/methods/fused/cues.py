@@ -4,8 +4,8 @@ import numpy as np
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.kernel import kernel
-from saliency_tasks.methods.fused.paths import best_paths
 from saliency_tasks.methods.fused.regions import ROWS, Regions
+from saliency_tasks.superpixels.paths import best_paths
 
 LOOKS = ("lightness", "chroma", "filters", "ocltp", "invariant")
 PATHS = ("geodesic", "weakest_boundary")
