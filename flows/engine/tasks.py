@@ -133,7 +133,7 @@ def run_step(recipe: str, batch: Batch, *inputs: Output) -> Output:
         values = dict(results)
         if kept := [variant for variant in values if step.keep[variant]]:
             keys = keys_of(stage, batch.key_parts, *np.array(kept).T)
-            kit.store.shelf(shelf_of(stage)).write(Pack.of(keys, [values[each] for each in kept]))
+            kit.store.write(shelf_of(stage), Pack.of(keys, [values[each] for each in kept]))
         values.update(_read(stage, batch, kit.store, receipt))
     elif not any(earlier.damaged for earlier in receipts.values()):  # else the batch comes again
         with closing(results):  # or a sink that raises would leave the watchdog armed

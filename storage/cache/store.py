@@ -3,7 +3,7 @@
 import json
 import re
 
-from storage.cache.packs import Shelf
+from storage.cache.packs import Pack, Shelf
 from storage.errors import BadInput, StorageFault
 from storage.folder import Folder
 
@@ -57,6 +57,15 @@ class Store:
 
     def shelf(self, name: str) -> Shelf:
         return Shelf(self.root, name)
+
+    def write(self, shelf: str, pack: Pack) -> None:
+        """Commit a pack. If the store vanishes meanwhile, say that rather than name one file."""
+        try:
+            self.shelf(shelf).write(pack)
+        except StorageFault as fault:
+            if isinstance(fault.__cause__, FileNotFoundError):
+                self.check_still_there()
+            raise
 
 
 def shelf_name(stage: str, recipe: str) -> str:

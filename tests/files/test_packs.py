@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from storage.cache import DamagedPack, Pack, Store, load_index
 from storage.cache.compaction import compact_if_scattered, plan_tidying, tidy
 from storage.cache.index import SNAPSHOT_AFTER, snapshot_names
 from storage.cache.packs import PACK_FILES
-from storage.errors import BadInput
+from storage.errors import BadInput, StorageFault
 from storage.folder import Folder
 from tests.jobs import run_directly, write_dataset
 from tests.shelves import SHELF, contents, expected, keys, put
@@ -120,6 +121,19 @@ def test_a_snapshot_spares_reading_markers_and_never_outvotes_them(s3, s3_proxy)
     s3_proxy.requests.clear()
     assert load_index(shelf).keys.tolist() == keys([*range(2, SNAPSHOT_AFTER), 99]).tolist()
     assert len(s3_proxy.requests) == 4  # two listings, the snapshot and the new marker
+
+
+def test_a_store_that_vanishes_during_a_write_is_called_gone(tmp_path, monkeypatch):
+    (store := Store(str(tmp_path / "store"))).create()
+    replace = os.replace
+
+    def unmount_first(*paths):
+        replace(tmp_path / "store", tmp_path / "unmounted")
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", unmount_first)
+    with pytest.raises(StorageFault, match="is gone"):
+        store.write(SHELF, Pack.of(keys([1]), [np.zeros(1)]))
 
 
 def test_a_shelf_opens_where_no_snapshot_can_be_written(tmp_path):

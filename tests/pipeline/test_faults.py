@@ -120,7 +120,7 @@ def test_a_long_outage_ends_the_run(data, undisturbed, tmp_path, s3, s3_proxy, m
 
 def test_a_lost_store_ends_the_run(data, tmp_path):
     trial = Trial(tmp_path, data, pace=0.01)
-    with pytest.raises(StorageFault, match=r"is gone|Cannot write .*store.*: No such file"):
+    with pytest.raises(StorageFault, match="is gone"):
         meanwhile(trial, lambda: (tmp_path / "store").rename(tmp_path / "unmounted"))
 
 
