@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from saliency_tasks.credentials import is_credential, placeholder
+
 Method: TypeAlias = str | Callable[..., Any]
 
 _SETTINGS_START = re.compile(r":(?=\s*[\w-]+\s*=)")
@@ -32,7 +34,7 @@ def parse_method(text: Method | Path) -> tuple[Method, dict[str, Any]]:
     for setting in _NEXT_SETTING.split(rest[0]) if rest else ():
         name, value = map(str.strip, setting.split("=", 1))
         if (name := name.replace("-", "_")) in params:
-            raise ValueError(f"{text} sets {name} twice")
+            raise ValueError(f"{method} sets {name} twice")
         params[name] = value
     if method.lower().endswith(".npz"):
         return "fused", {"weights": method, **params}
@@ -51,7 +53,7 @@ def python_file(method: str) -> tuple[str, str] | None:
 
 
 def method_label(method: Method, params: Mapping[str, Any]) -> str:
-    """The default name of a method in tables. It is safe as the name of a folder."""
+    """The default name of a method in tables. It can name a folder, and holds no credential."""
     method, written = parse_method(method)
     params = {**written, **params}
     name = _short_name(method)
@@ -61,6 +63,7 @@ def method_label(method: Method, params: Mapping[str, Any]) -> str:
         params = {}  # they describe the file rather than vary it
     if "of" in params:
         params["of"] = [method_label(member, {}) for member in _members(params["of"])]
+    params = {key: value for key, value in params.items() if not is_credential(key, value)}
     if params.get("weights"):
         params["weights"] = Path(params["weights"]).stem
     parts = [name, *(f"{key}={as_text(params[key])}" for key in sorted(params))]
@@ -78,11 +81,6 @@ def with_paths_from(
     def anchored(path: str | Path) -> str:
         return os.path.normpath(Path(folder, Path(path).expanduser()).absolute())
 
-    def anchored_member(member: Method) -> Method:
-        name, own = with_paths_from(folder, member, {})
-        settings = ",".join(f"{key}={as_text(value)}" for key, value in own.items())
-        return f"{name}:{settings}" if settings else name
-
     method, written = parse_method(method)
     params = {**written, **params}
     if isinstance(method, str) and (file := _model_file(method)):
@@ -90,8 +88,26 @@ def with_paths_from(
     if params.get("weights") and isinstance(params["weights"], str | Path):
         params["weights"] = anchored(params["weights"])
     if "of" in params:
-        params["of"] = [anchored_member(member) for member in _members(params["of"])]
+        members = (with_paths_from(folder, member, {}) for member in _members(params["of"]))
+        params["of"] = [_written(*member) for member in members]
     return method, params
+
+
+def redact_params(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters as they may be shared, with a placeholder for each credential."""
+    shared = dict(params)
+    for name, value in params.items():
+        if name == "of":
+            members = map(parse_method, _members(value))
+            shared[name] = [_written(member, redact_params(own)) for member, own in members]
+        elif is_credential(name, value):
+            shared[name] = placeholder(name, value)
+    return shared
+
+
+def _written(method: Method, params: Mapping[str, Any]) -> Method:
+    settings = ",".join(f"{key}={as_text(value)}" for key, value in params.items())
+    return f"{method}:{settings}" if settings else method
 
 
 def _model_file(method: str) -> str | None:

@@ -9,6 +9,9 @@ from inspect import signature
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, get_type_hints
 
+from saliency_tasks.credentials import with_credentials
+from saliency_tasks.method_text import redact_params
+
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
@@ -60,6 +63,7 @@ def checked(
     for name, default in options.items():
         if default is ... and name not in given:
             raise ValueError(f"{method} needs the parameter {name!r}, as in {method}:{name}=...")
+    given = with_credentials(method, given)
     values = {name: _converted(method, builder, name, value) for name, value in given.items()}
     return {name: value for name, value in values.items() if value != options[name]}
 
@@ -91,7 +95,8 @@ def _converted(method: str, builder: Callable[..., Any], name: str, value: Any) 
         except ValidationError as error:
             problems += error.errors()
     problem = min(problems, key=lambda problem: problem["type"] in _WRONG_FORM)["msg"]
-    raise ValueError(f"{method}: {name} cannot be {value!r}: {problem[0].lower()}{problem[1:]}")
+    shown = redact_params({name: value})[name]
+    raise ValueError(f"{method}: {name} cannot be {shown!r}: {problem[0].lower()}{problem[1:]}")
 
 
 def _readings(value: Any) -> Iterator[Any]:

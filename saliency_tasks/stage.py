@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from saliency_tasks.credentials import raise_if_revealing
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:
@@ -23,6 +25,8 @@ class Stage:
         view: Draws the result as a uint8 picture, given `(result, *inputs)`. Results that are
             pictures already need none.
         fingerprint: Stands for what `function` holds beyond its parameters, such as weights.
+        edition: Tells apart stages that are declared alike but answer differently, as after a
+            library's upgrade. A run sets it from its probes, and it is empty for the first.
     """
 
     name: str
@@ -33,18 +37,24 @@ class Stage:
     stored: bool = field(default=True, kw_only=True)
     view: Callable[..., Any] | None = field(default=None, kw_only=True)
     fingerprint: str = field(default="", kw_only=True)
+    edition: str = field(default="", kw_only=True)
 
     @cached_property
     def recipe(self) -> str:
         """A hash of everything that decides the result, other than the sources' values."""
         upstream = [stage.recipe for stage in self.inputs]
         parts = [self.name, self.version, dict(self.params), self.fingerprint, upstream]
+        parts += [self.edition] if self.edition else []
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
     def __call__(self, *values: Any) -> Any:
         if self.function is None:
             raise LookupError(f"no value was given for the source {self.name!r}")
-        return self.function(*values, **self.params)
+        try:
+            return self.function(*values, **self.params)
+        except Exception as error:
+            raise_if_revealing(error, self.params)
+            raise
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stage) and self.recipe == other.recipe

@@ -21,12 +21,14 @@ from pydantic import (
     model_validator,
 )
 
+from flows.engine.watchdog import DEADLINE
 from flows.settings.levels import parse_levels
 from saliency_tasks.lighting import Light
+from saliency_tasks.method_text import redact_params
 from saliency_tasks.ratios import parse_ratio
 from saliency_tasks.registry import DEFAULT_METHOD, method_label, parse_method, with_paths_from
 from storage.folder import absolute
-from storage.folder.locations import is_url
+from storage.folder.locations import is_url, without_query
 
 READY_MAPS = "maps"  # the method whose maps are files in a folder
 PATH_HINT = "write paths with / or in 'single quotes'"
@@ -105,12 +107,17 @@ class DatasetSpec(Settings):
 class MethodSpec(Settings):
     name: Name
     method: Any  # a name, a model's file, or a callable
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = Field({}, repr=False)  # they may hold credentials
+
+    @property
+    def shared_params(self) -> dict[str, Any]:
+        """For a job file or a report. A folder of ready maps is a location like a data set's."""
+        return self.params if self.method == READY_MAPS else redact_params(self.params)
 
 
 def telling_path(maps: str) -> str:
     """A folder of ready maps, less any ending that does not name a method, as in `maps/ft/1`."""
-    return re.sub(r"(\.zip|(/maps/[^/]+)/1)?(/\{dataset\})?/?$", r"\2", maps)
+    return re.sub(r"(\.zip|(/maps/[^/]+)/1)?(/\{dataset\})?/?$", r"\2", without_query(maps))
 
 
 def _method(given: Any, info: ValidationInfo) -> Any:
@@ -202,14 +209,18 @@ class Job(Settings):
     save_maps: bool = False
     boxes: bool = False
     crop: Annotated[list[str], BeforeValidator(parse_ratios)] = []
+    prune: bool = False
 
     workers: PositiveInt | None = None
     scheduler: str | None = None
     tls: Tls | None = None
     slurm: Slurm | None = None
     dashboard: bool = False
-    deadline: PositiveFloat = 120.0
+    deadline: PositiveFloat = DEADLINE
     batch_megabytes: PositiveFloat | None = None
+
+    _keeps_job_file: bool = False  # it was read from the job file in its own output folder
+    _has_default_out: bool = False
 
     @property
     def lights(self) -> list[Light]:

@@ -10,6 +10,8 @@ from pathlib import Path
 from traceback import extract_tb
 from typing import Any, TypeAlias
 
+from saliency_tasks.arrays import Image
+from saliency_tasks.credentials import raise_if_revealing, with_credentials
 from saliency_tasks.models.files import absolute, is_users
 from saliency_tasks.models.model import Predictor
 from saliency_tasks.parameters import from_text, unknown_parameter
@@ -28,7 +30,7 @@ class Call:
 
     @classmethod
     def of(cls, name: str, params: Mapping[str, Any]) -> "Call":
-        params, weights = dict(params), None
+        params, weights = with_credentials(name, params), None
         if isinstance(params.get("weights"), str | Path):
             weights = absolute(Path(params.pop("weights")).expanduser())
             if not weights.exists():
@@ -74,9 +76,9 @@ class Call:
         if self.weights:
             arguments["weights"] = str(locate(self.weights))
         if not isinstance(target, type):
-            return partial(target, **arguments)
+            return partial(_predict_discreetly, partial(target, **arguments), arguments)
         with self.loading():
-            return target(**arguments)
+            return partial(_predict_discreetly, target(**arguments), arguments)
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -91,7 +93,18 @@ class Call:
             ]
             cause = " ".join(f"{type(error).__name__}: {error}".split())
             where = places[-1] if places else ""
-            raise ValueError(f"the model {self.name} did not load{where}: {cause}") from error
+            refusal = ValueError(f"the model {self.name} did not load{where}: {cause}")
+            raise_if_revealing(refusal, self.params)
+            raise refusal from error
+
+
+def _predict_discreetly(predict: Predictor, arguments: Mapping[str, Any], image: Image) -> Any:
+    try:
+        return predict(image)
+    except (Exception, SystemExit) as error:
+        # The caller may have bound a credential with `partial`.
+        raise_if_revealing(error, getattr(predict, "keywords", arguments))
+        raise
 
 
 def _wants_text(option: Parameter | None) -> bool:
