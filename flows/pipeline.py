@@ -10,6 +10,7 @@ from flows.errors import BadSettings
 from flows.settings.job import READY_MAPS, Job, MethodSpec
 from flows.stages import IMAGE, PHOTO, boxes_of, ready_maps, scores_of
 from saliency_tasks.lighting import Light
+from saliency_tasks.models.model import unload_models
 from saliency_tasks.registry import build_method
 from saliency_tasks.stage import Stage
 
@@ -34,6 +35,7 @@ class Method:
 
 
 def build_methods(job: Job) -> list[Method]:
+    unload_models()  # what an earlier run of this process loaded may have changed since
     return [Method.around(spec.name, map_stage(spec), job) for spec in job.methods]
 
 
@@ -59,5 +61,5 @@ def keep_policy(job: Job) -> Callable[[Stage], bool]:
     """Which results are stored on the way. What the job asks for always is."""
     if job.keep == "scores":
         return lambda stage: False
-    pixels = (PHOTO, IMAGE) if job.keep == "pixels" else ()
-    return lambda stage: stage.stored or stage in pixels
+    pixels = (PHOTO.name, IMAGE.name) if job.keep == "pixels" else ()  # in any edition
+    return lambda stage: stage.stored or stage.name in pixels

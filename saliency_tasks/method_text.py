@@ -17,6 +17,7 @@ _NEXT_SETTING = re.compile(r",(?=\s*[\w-]+\s*=)")
 _PYTHON_FILE = re.compile(r"(.+\.py)(?::([\w.]+))?", re.IGNORECASE)
 _PYTHON_MODULE = re.compile(r"[\w.]+:[^\W\d][\w.]*")
 _LONGEST_LABEL = 80
+_FITTED_NETWORK = "model.onnx"  # all that `fit` writes have this name, so their folders tell
 
 
 def parse_method(text: Method | Path) -> tuple[Method, dict[str, Any]]:
@@ -61,13 +62,26 @@ def method_label(method: Method, params: Mapping[str, Any]) -> str:
         name = Path(params.pop("weights")).stem
     elif isinstance(method, str) and method.lower().endswith(".onnx"):
         params = {}  # they describe the file rather than vary it
+        if Path(method).name == _FITTED_NETWORK:
+            name = Path(os.path.abspath(method)).parent.name or name  # noqa: PTH100
+    elif method == "neural-large":
+        params.pop("backbone", None)  # another copy of the same weights
     if "of" in params:
         params["of"] = [method_label(member, {}) for member in _members(params["of"])]
     params = {key: value for key, value in params.items() if not is_credential(key, value)}
     if params.get("weights"):
         params["weights"] = Path(params["weights"]).stem
     parts = [name, *(f"{key}={as_text(params[key])}" for key in sorted(params))]
-    label = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", "-".join(parts)).strip(". ") or "model"
+    return _folder_name("-".join(parts))
+
+
+def model_name(method: Method) -> str:
+    """The name of a model's stage. It is part of the recipe, so no folder's name goes into it."""
+    return _folder_name(_short_name(method))
+
+
+def _folder_name(text: str) -> str:
+    label = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", text).strip(". ") or "model"
     if len(label) > _LONGEST_LABEL:
         return f"{label[: _LONGEST_LABEL - 9]}-{hashlib.sha256(label.encode()).hexdigest()[:8]}"
     return label
@@ -85,8 +99,10 @@ def with_paths_from(
     params = {**written, **params}
     if isinstance(method, str) and (file := _model_file(method)):
         method = anchored(file) + method.removeprefix(file)
-    if params.get("weights") and isinstance(params["weights"], str | Path):
-        params["weights"] = anchored(params["weights"])
+    is_network = method == "neural-large" or str(method).lower().endswith(".onnx")
+    for key in ("weights", "backbone") if is_network else ("weights",):
+        if params.get(key) and isinstance(params[key], str | Path):
+            params[key] = anchored(params[key])
     if "of" in params:
         members = (with_paths_from(folder, member, {}) for member in _members(params["of"]))
         params["of"] = [_written(*member) for member in members]

@@ -1,8 +1,8 @@
 """The engine: identify files, produce results, and collect them from the store."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import numpy as np
 from flows.engine import identify
 from flows.engine.executor import Executor
 from flows.engine.planner import Plan, Target, available, make_plan
-from flows.engine.sources import keys_of, shelf_of
+from flows.engine.sources import LIGHT, digest_of, keys_of, shelf_of
 from flows.errors import RunFailed
+from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage, source
-from storage.cache import Index, Pack, load_index
+from storage.cache import Index, Keys, Pack, load_index
 
 ROUNDS = 8  # of planning again after meeting damaged or moved packs
 
@@ -22,9 +23,20 @@ ROUNDS = 8  # of planning again after meeting damaged or moved packs
 class Engine(Executor):
     keeps: Callable[[Stage], bool] = field(default=lambda stage: stage.stored, kw_only=True)
     touched: set[Stage] = field(default_factory=set, kw_only=True)  # stages that were collected
+    light_editions: Mapping[Light, str] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         self._recent_index = lru_cache(4)(self.index)
+
+    @cached_property
+    def key_parts(self) -> dict[str, Keys]:
+        """A light is in no recipe, so its edition goes into its key."""
+        parts = super().key_parts
+        keys = parts[LIGHT.name]
+        for light, edition in self.light_editions.items():
+            key = digest_of(f"{light.label} {edition}".encode())
+            keys[self.lights.index(light)] = key[: keys.itemsize]
+        return parts
 
     def index(self, shelf: str) -> Index:
         return load_index(self.store.shelf(shelf), may_write=not self.read_only)

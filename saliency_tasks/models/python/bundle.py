@@ -98,11 +98,12 @@ def bundled(
     """
     folders = list(dict.fromkeys([*folders, Path.cwd()]))
     declared = [*sources, *(files_of(call.weights) if call.weights else ())]
-    key = code, call.name, call.as_text(), Path.cwd(), *folders, *declared
+    given = call.paths()
+    key = code, call.name, call.as_text(), Path.cwd(), *folders, *declared, *given
     with ONE_AT_A_TIME:
         bundle = _recent.pop(key, None)
         if not (bundle and bundle.files.is_current()):
-            bundle = _gather(make_opener(), call, folders, declared, names)
+            bundle = _gather(make_opener(), call, folders, declared, names, given)
         _recent[key] = bundle
         if len(_recent) > _RECENT_COUNT:
             del _recent[next(iter(_recent))]
@@ -110,7 +111,12 @@ def bundled(
 
 
 def _gather(
-    opener: Opener, call: Call, folders: list[Path], declared: list[Path], names: Sequence[str]
+    opener: Opener,
+    call: Call,
+    folders: list[Path],
+    declared: list[Path],
+    names: Sequence[str],
+    given: Sequence[str],
 ) -> Bundle:
     """Open a model, try it on a small image, and take the files that it touched or names."""
     directory, workspace = Path.cwd(), Workspace(folders)
@@ -126,7 +132,7 @@ def _gather(
             used.add(file, [directory])
     for name in names:
         used.add(name, folders)
-    for name in opened.read:
+    for name in (*opened.read, *given):
         used.add(name, [directory])
 
     files = Snapshot.take(used.paths)

@@ -1,23 +1,27 @@
 """How a user's callable is called: its parameters, and the errors of getting that far."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter, signature
+from itertools import islice
 from pathlib import Path
 from traceback import extract_tb
 from typing import Any, TypeAlias
 
 from saliency_tasks.arrays import Image
-from saliency_tasks.credentials import raise_if_revealing, with_credentials
-from saliency_tasks.models.files import absolute, is_users
+from saliency_tasks.credentials import is_credential, raise_if_revealing, with_credentials
+from saliency_tasks.models.files import SIZE_LIMIT, absolute, is_users
 from saliency_tasks.models.model import Predictor
 from saliency_tasks.parameters import from_text, unknown_parameter
 
 Locate: TypeAlias = Callable[[Path], Path]
 """Says where one of the user's paths lies in this process: in place, or in a copy."""
+
+_MOST_FILES = 256  # a larger folder holds data or results, rather than a model
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Call:
             weights = absolute(Path(params.pop("weights")).expanduser())
             if not weights.exists():
                 raise ValueError(f"the weights of the model {name} do not exist: {weights}")
+        params = {key: str(v) if isinstance(v, Path) else v for key, v in params.items()}
         try:
             json.dumps(params)
         except TypeError as error:
@@ -48,6 +53,18 @@ class Call:
             for key, value in self.params.items()
         }
         return json.dumps([written, self.weights is not None], sort_keys=True)
+
+    def paths(self) -> list[str]:
+        """The files that parameters such as `checkpoint` name, or that their folders hold.
+
+        What is too large to be sent to the workers is left to the probes.
+        """
+        shared = [value for key, value in self.params.items() if not is_credential(key, value)]
+        paths, room = [], SIZE_LIMIT // 2  # the rest is for the model's other files
+        for files in map(_files_at, _texts_in(shared)):
+            if (size := sum(file.stat().st_size for file in files)) <= room:
+                paths, room = [*paths, *map(str, files)], room - size
+        return paths
 
     def _arguments_for(self, target: Callable[..., Any]) -> dict[str, Any]:
         """The parameters, with text read as a number or boolean unless `target` wants text."""
@@ -105,6 +122,27 @@ def _predict_discreetly(predict: Predictor, arguments: Mapping[str, Any], image:
         # The caller may have bound a credential with `partial`.
         raise_if_revealing(error, getattr(predict, "keywords", arguments))
         raise
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts_in(item)
+
+
+def _files_at(text: str) -> list[Path]:
+    """A file itself, or the files of a small folder. Any other text names none."""
+    # Unlike those of `Path`, these functions take any text.
+    path = Path(os.path.expanduser(text))  # noqa: PTH111
+    if os.path.isfile(path):  # noqa: PTH113
+        return [path]
+    if not os.path.isdir(path) or Path.cwd().is_relative_to(absolute(path)):  # noqa: PTH112
+        return []
+    found = list(islice(path.rglob("*"), _MOST_FILES + 1))
+    files = (file for file in found if file.is_file() and "__pycache__" not in file.parts)
+    return sorted(files) if len(found) <= _MOST_FILES else []
 
 
 def _wants_text(option: Parameter | None) -> bool:

@@ -1,0 +1,184 @@
+"""Finding the edition of each of a job's stages, before anything is planned."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+
+import numpy as np
+from dask.task_spec import DataNode, Task
+
+from flows.engine.dispatch import dispatch
+from flows.engine.engine import Engine
+from flows.engine.tasks import Kit
+from flows.engine.watchdog import WorkerDied, watched
+from flows.engine.workers import Graph
+from flows.pipeline import Method
+from flows.probing.editions import Editions
+from flows.probing.probes import (
+    AGAIN,
+    LARGE,
+    SMALL,
+    Probe,
+    Question,
+    answer,
+    boxes_probe,
+    light_probe,
+    method_probes,
+    resized_picture,
+    scores_probe,
+)
+from flows.settings.job import READY_MAPS, Job
+from saliency_tasks.arrays import WORKING_SIDE, Array, fitted_shape
+from saliency_tasks.models.model import unload_models
+from saliency_tasks.registry import METHODS
+from storage.cache.editions import FIRST, Answers, ProbeRecords, record_name
+from storage.cache.packs import new_id
+from storage.overlap import overlapped
+
+UNCHECKED = "unchecked-"  # starts an edition that has no record, so that no other run finds it
+
+
+class Prober:
+    """The workers' answers decide, as they do the computing. `recall` may spare asking them."""
+
+    def __init__(self, job: Job, methods: Sequence[Method], engine: Engine) -> None:
+        self._job, self._methods, self._engine = job, methods, engine
+        probes = [probe for method in methods for probe in method_probes(method.map)]
+        probes += [light_probe(light) for light in job.lights if not light.is_neutral]
+        probes += [scores_probe(stretch=job.stretch), boxes_probe()]
+        self._probes = list(dict.fromkeys(probes))
+        self.records: dict[str, str] = {}  # as in `Editions`
+
+    def recall(self) -> bool:
+        """Try the probes in this process. Returns whether the store knows all their answers."""
+        if _has_own_environment(self._job):
+            return False
+        stored = self._stored()
+        if not all(stored.values()):
+            return False
+        try:
+            # Of copies, as a live model that fills a cache in itself would get another recipe.
+            answers = self._answers(lambda questions: answer(deepcopy(questions)), repeat=False)
+        finally:
+            unload_models()
+        found = {probe.shelf: _agreeing(probe, answers[probe], stored[probe]) for probe in stored}
+        if all(found.values()):
+            self.records = found
+        return bool(self.records)
+
+    def settle(self) -> list[Method]:
+        """The methods in their editions. The engine's lights get theirs too."""
+        engine = self._engine
+        if not self.records:
+            answers, stored = self._answers(self._ask_workers, repeat=True), self._stored()
+            self.records = {p.shelf: self._record(p, answers[p], stored[p]) for p in self._probes}
+        editions = Editions(engine.store, self.records)
+        engine.light_editions = editions.of_lights(engine.lights)
+        return [editions.method(method) for method in self._methods]
+
+    def _stored(self) -> dict[Probe, dict[str, Answers]]:
+        store = self._engine.store
+        read = overlapped(
+            store.root, lambda p: ProbeRecords(store, p.shelf).read_all(), self._probes
+        )
+        return dict(zip(self._probes, read, strict=True))
+
+    def _answers(
+        self, ask: Callable[[list[Question]], Sequence[Array | None]], *, repeat: bool
+    ) -> dict[Probe, dict[str, Array]]:
+        answers: dict[Probe, dict[str, Array]] = {probe: {} for probe in self._probes}
+
+        def gather(pairs: list[tuple[Probe, str]]) -> None:
+            given = ask([(probe.stage, picture) for probe, picture in pairs])
+            for (probe, picture), values in zip(pairs, given, strict=True):
+                if values is not None:
+                    answers[probe][picture] = values
+
+        gather([(p, name) for p in self._probes for name in p.pictures if repeat or name != AGAIN])
+        images = self._engine.samples.own
+        if images.identified.any() and not all(answers.values()):
+            size = tuple(images.sizes[images.identified.argmax()].tolist())
+            picture = resized_picture(fitted_shape(size, WORKING_SIDE))
+            gather([(probe, picture) for probe in self._probes if not answers[probe]])
+        return answers
+
+    def _ask_workers(self, questions: list[Question]) -> list[Array | None]:
+        """A question that crashes or hangs its worker has no answer."""
+        engine = self._engine
+        answers: list[Array | None] = [None] * len(questions)
+        is_large = np.array([picture == LARGE for _, picture in questions])
+        batches = [rows for rows in map(np.flatnonzero, (is_large, ~is_large)) if len(rows)]
+        stages = {stage.recipe: stage for stage, _ in questions}
+
+        def say_awaited(rows: np.ndarray, seconds: float) -> None:
+            idle = "" if engine.workers.slots else ", and no worker is connected"
+            engine.progress.note(f"Waiting for the probe pictures since {seconds:.0f} s ago{idle}")
+
+        engine.workers.start()
+        with engine.workers.share(Kit(engine.store, stages, engine.deadline)) as kit:
+
+            def graph_of(rows: np.ndarray, token: str) -> Graph:
+                asked = [(questions[row][0].recipe, questions[row][1]) for row in rows]
+                task = Task(("probe", token), answer_on_worker, kit, DataNode(None, asked))
+                return Graph({task.key: task}, task.key)
+
+            for rows, given in dispatch(engine.workers, batches, graph_of, say_awaited):
+                if not isinstance(given, WorkerDied):
+                    for row, values in zip(rows, given, strict=True):
+                        answers[row] = values
+        return answers
+
+    def _record(self, probe: Probe, answers: dict[str, Array], stored: dict[str, Answers]) -> str:
+        """The name of the record that agrees with `answers`, which is written if there is none."""
+        engine, stage = self._engine, probe.stage.name
+        again = {SMALL: answers.pop(AGAIN)} if AGAIN in answers else {}
+        if not answers or (again and probe.distance(again, answers) > 1):
+            fault = "gives random results" if answers else "fails on every probe picture"
+            engine.progress.note(f"{stage} {fault}, so no run can reuse another's results of it.")
+            return UNCHECKED + new_id()
+        records, name = ProbeRecords(engine.store, probe.shelf), record_name(answers)
+        if not stored:
+            if engine.read_only:
+                return FIRST + name
+            # There are no locks. Of two runs that claim the shelf at once, at least one sees the
+            # other's claim here, and leaves the shelf if they disagree.
+            records.write(FIRST + name, answers)
+            stored = records.read_all()
+        if found := _agreeing(probe, answers, stored):
+            return found
+        if not engine.read_only:
+            records.write(name, answers)
+            engine.progress.note(
+                f"{stage} has changed: it answers otherwise on the probe pictures."
+            )
+        return name
+
+
+def answer_on_worker(
+    get_kit: Callable[[], Kit], asked: Sequence[tuple[str, str]]
+) -> list[Array | None]:
+    kit = get_kit()
+    with watched(kit.deadline) as renew:
+        return answer(((kit.stages[recipe], picture) for recipe, picture in asked), renew)
+
+
+def _agreeing(probe: Probe, answers: Answers, stored: dict[str, Answers]) -> str:
+    """The name of the closest record that agrees with `answers`, or "" if none does."""
+    distances = {name: probe.distance(answers, other) for name, other in stored.items()}
+    # Nobody can tell whose results are on a shelf with claims that disagree.
+    is_disputed = any(distances[name] > 1 for name in stored if name.startswith(FIRST))
+    usable = [
+        name
+        for name in stored
+        if distances[name] <= 1 and not (is_disputed and name.startswith(FIRST))
+    ]
+    return min(usable, key=distances.__getitem__, default="")
+
+
+def _has_own_environment(job: Job) -> bool:
+    """Whether the job's workers may answer otherwise than this process.
+
+    Built-in methods do not, since a worker is admitted only with the same source and weights.
+    """
+    built_in = (*METHODS, READY_MAPS)
+    has_models = any(spec.method not in built_in or "of" in spec.params for spec in job.methods)
+    return has_models and bool(job.scheduler or (job.slurm and job.slurm.prologue))
