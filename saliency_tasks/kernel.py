@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import is_jitted
@@ -24,6 +25,27 @@ _OPTIONS: dict[str, Any] = {
 _REORDERING = ("reassoc", "contract", "nsz", "arcp")
 
 
+class _OptionalCache(FunctionCache):
+    """A cache that cannot be read or written, as on a full disk, costs only compile time."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self._empty()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self._empty()  # the index is written first, and may now name a file of older code
+
+    def _empty(self) -> None:
+        with suppress(OSError):
+            self.flush()
+
+
 def _compile(function: Function, *, fastmath: tuple[str, ...] = ()) -> Function:
     compiled = numba.njit(**_OPTIONS, fastmath=set(fastmath))(function)
     if not is_jitted(compiled):
@@ -32,7 +54,7 @@ def _compile(function: Function, *, fastmath: tuple[str, ...] = ()) -> Function:
     # file changes. With this in the name, it also does when something that was imported changes.
     function.__qualname__ += f"-{_digest_of_globals(function, fastmath)}"
     with suppress(RuntimeError):  # neither the install nor the home folder is writable
-        compiled.enable_caching()
+        compiled._cache = _OptionalCache(function)  # as `enable_caching` does
     return cast(Function, compiled)
 
 

@@ -52,5 +52,17 @@ def test_cached_code_is_renewed_when_what_it_imported_changes(tmp_path):
     assert run(tmp_path, offset=10, factor=3).stdout == "11 6 2\n"
 
 
+def test_a_cache_that_is_damaged_or_full_only_costs_time(tmp_path):
+    assert run(tmp_path).stdout == "1 2 0\n"
+    for index in tmp_path.rglob("*.nbi"):
+        index.write_bytes(index.read_bytes()[:5])
+    assert run(tmp_path).stdout == "1 2 0\n"
+    # A new index fits within this limit, but no code does. The old code must not pass for it.
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))"
+    (tmp_path / "caller.py").write_text(full + CALLER.replace("2 * scaled", "3 * scaled"))
+    for _ in range(2):
+        assert run(tmp_path).stdout == "1 3 0\n"
+
+
 def test_kernels_refuse_to_run_as_plain_python(tmp_path):
     assert "unset NUMBA_DISABLE_JIT" in run(tmp_path, NUMBA_DISABLE_JIT="1").stderr
