@@ -1,24 +1,27 @@
 """Writing a run's results out as pictures, in folders or WebDataset shards."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from importlib.metadata import version
 
 import numpy as np
 from dask.system import CPU_COUNT
 
 from flows.clusters.pools import pool_for
 from flows.console import ConsoleProgress
-from flows.engine.engine import Engine
 from flows.engine.planner import Target
 from flows.engine.sources import IMAGE_FILE, LIGHT, File, Loader
-from flows.engine.tasks import Delivery, Sink
 from flows.engine.workers import Pool
-from flows.errors import BadSettings
+from flows.errors import BadSettings, RunFailed
+from flows.pipeline import Method
+from flows.report.wording import counted
 from flows.results.boxes import write_boxes
-from flows.results.files import BOXES_FILE, FAILURES_FILE, SCORES_FILE, SUMMARY_FILE
+from flows.results.files import BOXES_FILE, CURVES_FILE, EXPORTS, FAILURES_FILE, SCORES_FILE
 from flows.results.inventory import write_failures
+from flows.results.origins import is_shared, is_taken, record_origin
 from flows.results.result import Result, open_run
-from flows.results.saved_maps import FileSink, map_png
+from flows.results.saved_pictures import PRUNING_A_SUBSET, RELIT, SavedPictures, map_png, prune
+from flows.results.summary import DISTRIBUTION
 from flows.settings.job import parse_ratios
 from flows.settings.levels import parse_levels
 from flows.stages import boxes_of
@@ -26,10 +29,10 @@ from saliency_tasks import render
 from saliency_tasks.arrays import Image, Map
 from saliency_tasks.lighting import Light, apply_light
 from saliency_tasks.stage import Stage
+from storage.arrow import to_numbers
 from storage.decoding import decode_image, encode_jpeg, encode_png
 from storage.folder import Folder
-from storage.outputs import claim_files, claim_folder, exists
-from storage.shards import clear_shards, write_shard
+from storage.outputs import Outputs, claim_folder, exists
 
 OVERLAY_QUALITY = 90
 
@@ -43,15 +46,17 @@ def relit_png(image: File, light: Light) -> bytes:
 
 
 def mask_png(saliency: Map, image: File) -> bytes:
-    return encode_png(render.binary_mask(saliency, (image.height, image.width)))
+    return encode_png(render.binary_mask(saliency, (image.height, image.width)), signed=True)
 
 
 def cutout_png(saliency: Map, image: File, light: Light) -> bytes:
-    return encode_png(render.cutout(full_size(image, light), saliency))
+    return encode_png(render.cutout(full_size(image, light), saliency), signed=True)
 
 
 def overlay_jpeg(saliency: Map, image: File, light: Light) -> bytes:
-    return encode_jpeg(render.overlay(full_size(image, light), saliency), OVERLAY_QUALITY)
+    return encode_jpeg(
+        render.overlay(full_size(image, light), saliency), OVERLAY_QUALITY, signed=True
+    )
 
 
 # For each kind that is made from a map: how, from what else, and its extension.
@@ -63,29 +68,6 @@ FROM_MAPS: dict[str, tuple[Callable[..., bytes], tuple[Stage, ...], str]] = {
 }
 
 
-@dataclass(frozen=True)
-class ShardSink:
-    """One shard for each batch. A batch that comes again replaces its own."""
-
-    folder: Folder
-    extension: str
-
-    def __call__(self, results: Iterator[Delivery]) -> None:
-        samples = (
-            (
-                f"{result.row:09d}_{result.light.label.replace('.', 'p')}",
-                {self.extension: result.value},
-                {
-                    "image": result.name,
-                    "light": result.light.level,
-                    "light_kind": result.light.kind,
-                },
-            )
-            for result in results
-        )
-        write_shard(self.folder, samples)
-
-
 def export_run(
     run: str,
     kinds: Sequence[str],
@@ -95,59 +77,89 @@ def export_run(
     methods: Sequence[str] | None = None,
     light: str | None = None,
     crop: str | None = None,
+    pruning: bool = False,
 ) -> tuple[Folder, int]:
     """Export to `<out>/<kind>/<method>/`. Returns `out`, and the number of failed images."""
     result = open_run(run)
-    folder = Folder(out) if out else result.out / "exports"
+    folder = Folder(out) if out else result.out / EXPORTS
     lights, ratios = _choices(result, light, crop)
-    chosen = [result.method(name) for name in methods] if methods else result.methods
+    chosen = [result.method(name) for name in dict.fromkeys(methods)] if methods else result.methods
     chosen = [replace(m, lights=np.intersect1d(m.lights, lights)) for m in chosen]
     has_boxes = bool(crop) or "boxes" in kinds
-    pictures = [kind for kind in dict.fromkeys(kinds) if kind != "boxes"]
-    if exists(folder, SUMMARY_FILE) and exists(folder, SCORES_FILE):
+    is_subset = any(dataset["subset"] for dataset in result.details["datasets"])
+    origin = [result.out.url, *(dataset.images for dataset in result.job.datasets)]
+    # A run's own folder of exports follows the run, whatever data that has.
+    is_elsewhere = folder != result.out / EXPORTS
+    has_others = is_elsewhere and is_shared(folder, origin)
+    if exists(folder, SCORES_FILE) and exists(folder, CURVES_FILE):
         raise BadSettings(f"{folder.url} holds a run's results: leave out --out, or give another")
-    claim_files(folder, [FAILURES_FILE, *[BOXES_FILE] * has_boxes])
-    for kind in pictures:
+    if pruning and is_subset:
+        raise BadSettings(PRUNING_A_SUBSET)
+    if pruning and has_others:
+        raise BadSettings(f"--prune would remove the exports of other data from {folder.url}")
+    (outputs := Outputs(folder)).check([FAILURES_FILE, *[BOXES_FILE] * has_boxes])
+    engine, console = result.engine, ConsoleProgress()
+    saved, targets = [], []
+    for kind in (kind for kind in dict.fromkeys(kinds) if kind != "boxes"):
         claim_folder(folder / kind)
-    engine = result.engine
-
-    def target(stage: Stage, place: Folder, extension: str, numbers: np.ndarray) -> Target:
-        wanted = engine.variants(lights=numbers)
-        sink: Sink = FileSink(place, extension)
-        if shards:
-            clear_shards(place)
-            sink = ShardSink(place, extension)
-        return Target(replace(stage, stored=False, fingerprint=place.url), wanted, sink)
-
-    targets = []
-    for kind in pictures:
-        if kind == "relit":
-            relit = Loader("export.relit", relit_png, (IMAGE_FILE, LIGHT))
-            targets.append(target(relit, folder / kind, ".png", lights))
-            continue
-        function, inputs, extension = FROM_MAPS[kind]
-        for method in chosen:
-            stage = Stage(f"export.{kind}", function, (method.map, *inputs))
-            targets.append(target(stage, folder / kind / method.name, extension, method.lights))
-    engine.progress.append(ConsoleProgress())
+        saved.append(pictures := SavedPictures(engine, folder, kind, shards=shards))
+        targets += _targets(pictures, kind, chosen, lights)
+    if is_elsewhere:
+        if is_taken(folder, origin) and any(pictures.would_replace for pictures in saved):
+            raise BadSettings(
+                f"{folder.url} holds exports of other images with these names: use another --out"
+            )
+        record_origin(folder, origin)
+    engine.progress.append(console)
     count = sum(int(each.wanted.sum()) for each in targets)
-    with pool_for(count, CPU_COUNT, seconds_each=0.0007) as pool:
+    is_risky = bool(result.details["failed"] and count)
+    with pool_for(count, CPU_COUNT, seconds_each=0.0007, risky=is_risky) as pool:
         engine.workers = Pool(pool)
         engine.produce(targets, "Exporting")
+        for pictures in saved:
+            pictures.finish(console.note)
+            if not (pruning or is_subset or has_others):
+                pictures.note_departed(console.note)
         if has_boxes:
-            write_boxes(engine, [replace(m, boxes=boxes_of(m.map, ratios)) for m in chosen], folder)
-    for done in targets:
-        _drop_outdated(engine, done)
-    write_failures(engine.samples, engine.failures, folder)
+            boxed = [
+                replace(m, boxes=replace(boxes_of(m.map, ratios), edition=m.boxes.edition))
+                for m in chosen
+            ]
+            _export_boxes(result, boxed, outputs)
+    with outputs.together() as draft:
+        write_failures(engine.samples, engine.failures, draft)
+    if pruning:
+        prune(engine, [folder], console.note)
     return folder, len(engine.failures.first)
 
 
-def _drop_outdated(engine: Engine, target: Target) -> None:
-    """What an earlier export made of an image that now fails is of another picture."""
-    if isinstance(sink := target.sink, FileSink):
-        rows, lights = np.nonzero(target.wanted & ~engine.available(target.stage)[:, None])
-        pairs = zip(engine.output_names.of(rows), lights, strict=True)
-        sink.folder.delete(sink.name(stem, engine.lights[light]) for stem, light in pairs)
+def _targets(
+    pictures: SavedPictures, kind: str, methods: Sequence[Method], lights: np.ndarray
+) -> Iterator[Target]:
+    release = version(DISTRIBUTION)  # another one may draw the same map differently
+    if kind == RELIT:
+        relit = Loader("export.relit", relit_png, (IMAGE_FILE, LIGHT), fingerprint=release)
+        yield pictures.target(relit, "", ".png", np.unique(lights))
+        return
+    function, inputs, extension = FROM_MAPS[kind]
+    for method in methods:
+        stage = Stage(f"export.{kind}", function, (method.map, *inputs), fingerprint=release)
+        yield pictures.target(stage, method.name, extension, method.lights)
+
+
+def _export_boxes(result: Result, methods: Sequence[Method], outputs: Outputs) -> None:
+    """An earlier table stays if this one lacks boxes that the run's images once gave."""
+    engine = result.engine
+    with outputs.together() as draft:
+        write_boxes(engine, methods, draft)
+        lacking = ~np.all([engine.available(method.boxes) for method in methods], axis=0)
+        lacking[to_numbers(result.table(FAILURES_FILE)["row"], np.int64)] = False
+        if lacking.any() and exists(outputs.folder, BOXES_FILE):
+            reason = engine.failures.first[int(lacking.argmax())].reason
+            raise RunFailed(
+                f"{outputs.folder.url}/{BOXES_FILE} stays as it is, since "
+                f"{counted(int(lacking.sum()), 'image')} would now have no box: {reason}"
+            )
 
 
 def _choices(result: Result, light: str | None, crop: str | None) -> tuple[np.ndarray, list[str]]:

@@ -21,10 +21,10 @@ from flows.engine.workers import Pool
 from flows.errors import BadSettings
 from flows.inspection.failures import failures_by_cause
 from flows.pipeline import Method
-from flows.results.files import JOB_FILE, SCORING_FILES, SUMMARY_FILE
+from flows.results.files import IMAGES_FILE, SCORING_FILES
 from flows.results.inventory import write_failures
 from flows.results.scores import write_scores
-from flows.results.summary import summarise
+from flows.results.summary import summarise, write_summary
 from flows.scanning import add_ready_maps
 from flows.settings.job import telling_path
 from flows.stages import MASK, boxes_of, ready_maps, scores_of
@@ -33,7 +33,9 @@ from storage.cache import Store
 from storage.datasets import list_masks
 from storage.datasets.naming import dataset_name
 from storage.folder import Folder
-from storage.outputs import claim_files, exists, write_json
+from storage.folder.locations import without_query
+from storage.folder.redaction import without_secrets
+from storage.outputs import Outputs, exists
 
 
 def score_folders(
@@ -56,24 +58,26 @@ def score_folders(
     count = len(samples) * len(methods)
     with TemporaryDirectory() as scratch, pool_for(count, CPU_COUNT, seconds_each=0.001) as pool:
         tables = Folder(out or scratch)
-        if exists(tables, JOB_FILE):
+        if exists(tables, IMAGES_FILE):
             raise BadSettings(f"{tables.url} holds a job's results: use another --out")
-        claim_files(tables, SCORING_FILES)
+        (outputs := Outputs(tables)).check(SCORING_FILES)
         engine = Engine(Store(scratch), samples, [Light()], Pool(pool), failures=failures)
         engine.identify()
         engine.progress = Listeners([console])
         engine.produce([Target(m.scores, engine.variants()) for m in methods], "Scoring")
-        groups = write_scores(engine, methods, tables)
-        write_failures(samples, failures, tables)
-        details = summarise(engine, methods, groups, time.time() - started)
-        write_json(tables, SUMMARY_FILE, details)
+        with outputs.together() as draft:
+            groups = write_scores(engine, methods, draft)
+            write_failures(samples, failures, draft)
+            details = summarise(engine, methods, groups, time.time() - started)
+            write_summary(draft, details)
         return details, failures_by_cause(tables)
 
 
 def _named(folders: Sequence[str]) -> dict[str, str]:
     """Each by its last name or, for `a/ECSSD` and `b/ECSSD`, by the last in which they differ."""
-    parts = {url: telling_path(url).split("/") for url in (Folder(f).url for f in folders)}
+    urls = [Folder(folder).url for folder in folders]
+    parts = {url: telling_path(without_query(url)).split("/") for url in urls}
     for depth in range(1, min(map(len, parts.values()))):
         if max(Counter(names[-depth] for names in parts.values()).values()) == 1:
             return {names[-depth]: url for url, names in parts.items()}
-    return {url.strip("/").replace("/", "-"): url for url in parts}
+    return {without_secrets(url).strip("/").replace("/", "-"): url for url in parts}

@@ -34,6 +34,9 @@ Light = Annotated[
 Crop = Annotated[
     str | None, Option(metavar="RATIOS", help="Write boxes, and crops such as 1:1,16:9.")
 ]
+Prune = Annotated[
+    bool, Option("--prune", help="Remove the pictures of images that have left the data set.")
+]
 Stretch = Annotated[
     bool | None,
     Option("--stretch/--no-stretch", help="Stretch each map to its full range before scoring it."),
@@ -62,6 +65,7 @@ def job_from_options(
     save_maps: Annotated[bool, Option("--save-maps", help="Write the maps as PNG files.")] = False,
     boxes: Annotated[bool, Option("--boxes", help="Write each salient object's box.")] = False,
     crop: Crop = None,
+    prune: Prune = False,
     limit: Annotated[int | None, Option(metavar="N", help="Only each data set's first N.")] = None,
     stretch: Stretch = None,
     keep: Annotated[
@@ -77,7 +81,7 @@ def job_from_options(
     tls_cert: Annotated[str | None, path_option("This client's certificate.")] = None,
     tls_key: Annotated[str | None, path_option("This client's key.")] = None,
     dashboard: Annotated[
-        bool, Option("--dashboard", help="Serve the local cluster's dashboard on loopback.")
+        bool, Option("--dashboard", help="Serve the cluster's dashboard on loopback.")
     ] = False,
     deadline: Annotated[
         float | None, Option(metavar="SECONDS", help="For one stage of one image. [default: 120]")
@@ -104,6 +108,7 @@ def job_from_options(
         save_maps=save_maps or None,
         boxes=boxes or None,
         crop=crop,
+        prune=prune or None,
         limit=limit,
         stretch=stretch,
         keep=keep,

@@ -1,5 +1,6 @@
 """Commands on earlier runs and their store: `status`, `failures`, `report`, `export` and `gc`."""
 
+import sys
 import time
 from dataclasses import asdict
 from enum import StrEnum
@@ -7,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from flows.cli.options import AsJson, Crop, Run, path_option
+from flows.cli.options import AsJson, Crop, Prune, Run, path_option
 from flows.cli.printing import in_units, print_json, print_table, printable
 from flows.cli.status import DONE, SOME_IMAGES_FAILED
 
@@ -54,9 +55,13 @@ def status(place: Place = None, store: StoreOption = None, as_json: AsJson = Fal
 def failures(run: Run, as_json: AsJson = False) -> int:
     """List a run's failed images by cause. Running the job again retries only those."""
     from flows.inspection.failures import failures_by_cause
+    from flows.results.files import FAILURES_FILE, STOPPED
     from storage.folder import Folder
+    from storage.outputs import exists
 
-    causes = failures_by_cause(Folder(run))
+    folder = Folder(run)
+    gave_up = exists(folder / STOPPED, FAILURES_FILE)
+    causes = failures_by_cause(folder / STOPPED if gave_up else folder)
     if as_json:
         print_json(causes)
         return DONE
@@ -80,7 +85,9 @@ def report(run: Run) -> int:
     write_report(result)
     print(f"Report: {result.out.url}/report.html")
     if result.details["scores"]:
-        write_paper(result)
+        for name in write_paper(result):
+            note = f"Kept paper/{name}, which someone else has written. Delete it to renew it."
+            print(printable(note), file=sys.stderr)
         print(f"Tables and figures: {result.out.url}/paper")
     return DONE
 
@@ -106,6 +113,7 @@ def export(
         str | None, Option(metavar="LEVELS", help="As 0.5,1 or gamma-2. [default: all]")
     ] = None,
     crop: Crop = None,
+    prune: Prune = False,
 ) -> int:
     """Write a run's results as pictures, shards or boxes."""
     from flows.exporting import export_run
@@ -119,6 +127,7 @@ def export(
         methods=methods,
         light=light,
         crop=crop,
+        pruning=prune,
     )
     print(f"Exported to {folder.url}")
     if failed:

@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from flows.errors import BadSettings
-from flows.results.files import JOB_FILE
+from flows.results.files import JOB_FILE, SUMMARY_FILE
 from storage.cache import Store, load_index
 from storage.cache.records import list_runs
 from storage.cache.store import shelf_names
 from storage.folder import Folder
+from storage.folder.locations import without_query
 from storage.outputs import exists
 
 
@@ -18,16 +19,22 @@ def find_store(place: str | None) -> Store:
     if place is None:
         raise BadSettings("which store? Give a run's folder, a job file, or --store")
     folder = Folder(place)
-    if not place.lower().endswith(".toml"):
+    is_job_file = without_query(place).lower().endswith(".toml")
+    if not is_job_file:
         for store in (Store(folder.url), Store(f"{folder.url}/store")):
             if store.exists():
                 return store
         if not exists(folder, JOB_FILE):
             raise BadSettings(f"{folder.url} is neither a store nor a run's output folder")
-        folder /= JOB_FILE
+    from flows.results.summary import read_summary, recorded_settings
     from flows.settings import load_job
 
-    store = Store(load_job(folder.url).store)
+    if is_job_file:
+        job = load_job(folder.url)
+    else:
+        details = read_summary(folder) if exists(folder, SUMMARY_FILE) else {}
+        job = recorded_settings(folder, details)
+    store = Store(job.store)
     store.require()
     return store
 

@@ -20,19 +20,21 @@ def write_report(result: "Result") -> None:
     """Write `report.html` to the run's output folder."""
     from flows.report.page import render_page
     from flows.results.files import REPORT_FILE
+    from storage.outputs import Outputs
 
-    result.out.write(REPORT_FILE, render_page(result).encode(errors="backslashreplace"))
+    page = render_page(result).encode(errors="backslashreplace")
+    Outputs(result.out).write(REPORT_FILE, page)
 
 
-def write_paper(result: "Result") -> None:
-    """Write LaTeX, Markdown and CSV tables and PDF and PNG figures to `paper/` in that folder."""
+def write_paper(result: "Result") -> list[str]:
+    """Write LaTeX, Markdown and CSV tables and PDF and PNG figures to `paper/` in that folder.
+
+    Returns the names of those that someone else has written or changed, which stay as they are.
+    """
     from flows.report.paper import paper_files
-    from storage.outputs import claim_files, claim_folder, release_files
+    from storage.outputs import Outputs, claim_folder
 
     folder = result.out / "paper"
     claim_folder(folder)
-    files = paper_files(result)
-    claim_files(folder, files)
-    release_files(folder, {entry.name for entry in folder.list()} - set(files))
-    for name, content in files.items():
-        folder.write(name, content)
+    earlier = [entry.name for entry in folder.list()]
+    return Outputs(folder).write_all(paper_files(result), outdating=earlier)

@@ -18,7 +18,6 @@ from saliency_tasks.arrays import Array
 from saliency_tasks.lighting import Light
 from saliency_tasks.metrics.rows import CURVES, LEVELS
 from storage.arrow import from_texts, to_numbers
-from storage.outputs import read_parquet
 
 
 class Estimate(NamedTuple):
@@ -56,6 +55,8 @@ class Comparison:
         self.lights, self.light_number = result.job.lights, result.light_number(None)
         self.light = self.lights[self.light_number]
         self.numbers = {method.name: number for number, method in enumerate(result.methods)}
+        (about,) = (each for each in result.details["datasets"] if each["name"] == dataset)
+        self.subset: str | None = about["subset"]
         self.floor_name = floor_name(result)
         self.sample = read_sample(result, dataset)
         scored = np.isfinite(self.sample.scores[..., 0]).any(axis=(1, 2))
@@ -120,7 +121,7 @@ class Comparison:
     @cached_property
     def curves(self) -> dict[str, dict[str, Array]]:
         """By method, each of CURVES."""
-        table = read_parquet(self.result.out, CURVES_FILE)
+        table = self.result.table(CURVES_FILE)
         for column, text in (("dataset", self.dataset), ("light_kind", self.light.kind)):
             table = table.filter(pc.equal(table[column], from_texts([text])[0]))
         levels = to_numbers(table["light"], np.float64)

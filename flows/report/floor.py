@@ -41,7 +41,8 @@ def floor_requests(result: Result, rows: Array) -> list[Request]:
         return []
     blank = Stage("blank", blank_like, (IMAGE_FILE,), stored=False)
     centre = replace(build_method(FLOOR_METHOD, blank), stored=False)
-    scores = replace(scores_of(centre, stretch=result.job.stretch), name="floor")
+    edition = result.methods[0].scores.edition
+    scores = replace(scores_of(centre, stretch=result.job.stretch), name="floor", edition=edition)
     return [Request(scores, row, 0) for row in draw(rows, MOST_IMAGES).tolist()]
 
 

@@ -18,7 +18,6 @@ from flows.stages import IMAGE, MASK, PHOTO
 from saliency_tasks.arrays import Array
 from saliency_tasks.stage import in_order
 from storage.arrow import to_numbers
-from storage.outputs import read_parquet
 
 MOST_TILES = 360  # in the galleries of all data sets together
 MOST_OF_A_KIND = 3
@@ -120,7 +119,7 @@ class Gallery:
 
     def _unranked(self, dataset: str) -> list[Group]:
         usable = self._samples.datasets == self._samples.dataset_names.index(dataset)
-        failed = read_parquet(self._result.out, FAILURES_FILE, ["row"])["row"]
+        failed = self._result.table(FAILURES_FILE)["row"]
         usable[to_numbers(failed, np.int64)] = False
         others = [n for n in range(len(self._lights)) if n != self._light]
         ends = list(dict.fromkeys(others[:1] + others[-1:]))

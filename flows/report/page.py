@@ -44,7 +44,7 @@ def render_page(result: Result) -> str:
     return page.render(
         details=result.details,
         job=result.job,
-        settings=dump_job(result.job),
+        settings=result.details.get("job") or dump_job(result.job),
         scored=scored,
         gallery=gallery,
         fetched=fetched,
@@ -75,7 +75,10 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        Frame=Frame, words=wording, RESAMPLES=bootstrap.RESAMPLES, MOST_IMAGES=sample.MOST_IMAGES
+        Frame=Frame,
+        words=wording,
+        RESAMPLES=bootstrap.RESAMPLES,
+        MOST_IMAGES=sample.MOST_IMAGES,
     )
     environment.filters.update(
         base64=lambda data: b64encode(data).decode(),

@@ -10,6 +10,7 @@ from saliency_tasks.arrays import Array, shrink
 from saliency_tasks.stage import Stage
 from storage.decoding import encode_jpeg
 
+PREVIEW = "preview"
 SIDE = 224
 MOST_BYTES = 10_000
 _QUALITIES = (80, 60, 35, 15, 3)
@@ -17,8 +18,8 @@ _QUALITIES = (80, 60, 35, 15, 3)
 
 def preview_of(stage: Stage) -> Stage:
     if stage.view:
-        return Stage("preview", partial(viewed, stage.view), (stage, *stage.inputs))
-    return Stage("preview", thumbnail, (stage,))
+        return Stage(PREVIEW, partial(viewed, stage.view), (stage, *stage.inputs))
+    return Stage(PREVIEW, thumbnail, (stage,))
 
 
 def viewed(view: Callable[..., Array], *values: Any) -> Array:

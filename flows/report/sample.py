@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from flows.engine.sources import MASK_FILE
 from flows.report.bootstrap import SEED
@@ -15,8 +14,6 @@ from flows.results.files import SCORES_FILE
 from flows.results.result import Result
 from saliency_tasks.arrays import Array
 from storage.arrow import from_numpy, from_texts, to_flags, to_numbers
-from storage.folder import stat_file
-from storage.folder.archive import RangeReader
 
 MOST_IMAGES = 6000  # the public test sets fit whole
 
@@ -68,14 +65,13 @@ def read_sample(result: Result, dataset: str) -> Sample:
 
 
 def _parts(result: Result, dataset: str) -> Iterator[pa.Table]:
-    url = f"{result.out.url}/{SCORES_FILE}"
-    file = pq.ParquetFile(RangeReader(url, stat_file(url)), pre_buffer=False)
     columns = ["image", "method", "light", "light_kind", *PER_IMAGE]
-    for group in range(file.num_row_groups):
-        datasets = file.read_row_group(group, ["dataset"], use_threads=False)["dataset"]
-        inside = pc.equal(datasets, from_texts([dataset])[0])
-        if to_flags(inside).any():
-            yield file.read_row_group(group, columns, use_threads=False).filter(inside)
+    with result.open_table(SCORES_FILE) as file:
+        for group in range(file.num_row_groups):
+            datasets = file.read_row_group(group, ["dataset"], use_threads=False)["dataset"]
+            inside = pc.equal(datasets, from_texts([dataset])[0])
+            if to_flags(inside).any():
+                yield file.read_row_group(group, columns, use_threads=False).filter(inside)
 
 
 def _places(column: pa.ChunkedArray, texts: Sequence[str]) -> Array:

@@ -1,7 +1,9 @@
 """What metrics and lights are called, in the page and in the paper alike."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from flows.results.subsets import titled
 from saliency_tasks.lighting import Light
 from saliency_tasks.metrics import METRICS
 
@@ -25,6 +27,7 @@ SHOWN = {
 PER_IMAGE = [name for name in SHOWN if name in METRICS]
 COMPARED = ["s_measure", "weighted_f", "mae"]  # in pairs, and by their spread
 RANKING = COMPARED[0]  # chooses the gallery
+MOST_NAMES = 3  # of data sets, in a title
 
 
 def light_name(light: Light) -> str:
@@ -33,6 +36,14 @@ def light_name(light: Light) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def title_of(datasets: Sequence[Mapping[str, Any]]) -> str:
+    """For the `datasets` of a summary."""
+    if len(datasets) <= MOST_NAMES:
+        return ", ".join(titled(dataset["name"], dataset["subset"]) for dataset in datasets)
+    has_subsets = any(dataset["subset"] for dataset in datasets)
+    return titled(counted(len(datasets), "data set"), "not all of their images" * has_subsets)
 
 
 def shortened(name: str, length: int = 24) -> str:

@@ -9,7 +9,11 @@ REPORT_FILE = "report.html"
 SCORES_FILE = "scores.parquet"
 SUMMARY_FILE = "summary.json"
 
+EXPORTS = "exports"
+ORIGINS_FILE = ".saliency/origins.json"
+STOPPED = "stopped"  # has the failures of a run that gave up, beside an earlier run's results
+
 SCORING_FILES = (SUMMARY_FILE, SCORES_FILE, CURVES_FILE, FAILURES_FILE)
-RUN_FILES = (*SCORING_FILES, JOB_FILE, IMAGES_FILE, REPORT_FILE)
+RUN_FILES = (*SCORING_FILES, IMAGES_FILE, REPORT_FILE)
 
 ROWS_PER_GROUP = 16384  # of a Parquet file

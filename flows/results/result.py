@@ -1,6 +1,7 @@
 """A finished run, as Python sees it."""
 
-import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,23 +9,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from flows.engine.engine import Engine
 from flows.engine.workers import Threads
 from flows.errors import BadSettings, RunFailed
 from flows.pipeline import Method, keep_policy, map_stage
+from flows.probing.editions import Editions
 from flows.results.files import (
     BOXES_FILE,
     CURVES_FILE,
     FAILURES_FILE,
     IMAGES_FILE,
-    JOB_FILE,
     SCORES_FILE,
-    SUMMARY_FILE,
 )
-from flows.results.inventory import read_failures, read_images
+from flows.results.inventory import listed_failures, read_failures, read_images, restore_links
 from flows.results.scores import SUMMARY_COLUMNS
-from flows.settings import Job, MethodSpec, load_job
+from flows.results.subsets import fill_in_subsets
+from flows.results.summary import read_summary, recorded_settings
+from flows.settings import Job, MethodSpec
 from flows.stages import IMAGE
 from saliency_tasks.arrays import Array, resize
 from saliency_tasks.lighting import Light
@@ -32,13 +35,15 @@ from saliency_tasks.quantise import to_floats
 from saliency_tasks.stage import Stage
 from storage.arrow import from_texts, to_flags
 from storage.cache import Store
-from storage.folder import Folder
-from storage.outputs import exists, read_parquet
+from storage.folder import Entry, Folder, stat_file
+from storage.folder.archive import RangeReader
+from storage.folder.entry import Replaced
+from storage.ledger import digest_of_file, hashed
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-# Tables up to this size are read at once, as the next run into the same folder replaces them.
+# Tables up to this size are read at once, and so outlast the next run into the same folder.
 MOST_ROWS_HELD = 100_000
 
 
@@ -54,18 +59,48 @@ class Result:
     def __init__(self, job: Job, details: dict[str, Any], engine: Engine | None = None) -> None:
         self.job, self.details, self.out = job, details, Folder(job.out)
         self._held: dict[str, pa.Table] = {}
+        self._verified: dict[str, Entry] = {}
         if engine:
             self.engine = engine
         elif details["images"] * len(job.methods) * len(job.lights) <= MOST_ROWS_HELD:
             boxes = [BOXES_FILE] if job.boxes or job.crop else []
             names = SCORES_FILE, CURVES_FILE, FAILURES_FILE, IMAGES_FILE, *boxes
-            self._held = {name: read_parquet(self.out, name) for name in names}
+            self._held = {name: self.table(name) for name in names}
 
     def __repr__(self) -> str:
         return f"<Result of {self.details['images']:,} images in {self.out.url}>"
 
-    def _table(self, name: str) -> pa.Table:
-        return self._held[name] if name in self._held else read_parquet(self.out, name)
+    def table(self, name: str) -> pa.Table:
+        """One of the run's Parquet files. Like `open_table`, it refuses any other run's."""
+        if name in self._held:
+            return self._held[name]
+        with self._expecting(name):
+            self._verify(name, hashed(content := self.out.read(name)))
+        return pq.ParquetFile(pa.BufferReader(content)).read()
+
+    @contextmanager
+    def open_table(self, name: str) -> Iterator[pq.ParquetFile]:
+        """For reading a large one part by part."""
+        url = f"{self.out.url}/{name}"
+        with self._expecting(name):
+            if self._verified.get(name) != (entry := stat_file(url)):
+                self._verify(name, digest_of_file(url, entry))
+                self._verified[name] = entry
+            yield pq.ParquetFile(RangeReader(url, entry), pre_buffer=False)
+
+    def _verify(self, name: str, digest: int) -> None:
+        if (expected := self.details.get("tables", {}).get(name)) and int(expected, 16) != digest:
+            raise Replaced
+
+    @contextmanager
+    def _expecting(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (Replaced, FileNotFoundError):
+            raise BadSettings(
+                f"{self.out.url}/{name} is no longer the one that this run wrote: open the folder "
+                "again if another run has finished there, or else run the job again"
+            ) from None
 
     @cached_property
     def summary(self) -> "DataFrame":
@@ -77,22 +112,22 @@ class Result:
     @cached_property
     def scores(self) -> "DataFrame":
         """One row for each image, method and light."""
-        return self._table(SCORES_FILE).to_pandas()
+        return self.table(SCORES_FILE).to_pandas()
 
     @cached_property
     def curves(self) -> "DataFrame":
         """Precision, recall, F and E for each row of the summary and each threshold."""
-        return self._table(CURVES_FILE).to_pandas()
+        return self.table(CURVES_FILE).to_pandas()
 
     @cached_property
     def failures(self) -> "DataFrame":
-        return self._table(FAILURES_FILE).to_pandas()
+        return self.table(FAILURES_FILE).to_pandas()
 
     @cached_property
     def boxes(self) -> "DataFrame":
         if not (self.job.boxes or self.job.crop):
             raise BadSettings("this run has no boxes: run it again with boxes=True or a crop")
-        return self._table(BOXES_FILE).to_pandas()
+        return self.table(BOXES_FILE).to_pandas()
 
     def map(
         self,
@@ -151,38 +186,40 @@ class Result:
         """Reads the store, and computes in this process whatever has gone missing from it."""
         store = Store(self.job.store)
         store.create()
-        samples, job = read_images(self._table(IMAGES_FILE)), self.job
-        failures = read_failures(samples, self._table(FAILURES_FILE))
+        samples, job = read_images(self.table(IMAGES_FILE)), self.job
+        restore_links(samples, job)
+        failed = self.table(FAILURES_FILE)
         return Engine(
-            store, samples, job.lights, Threads(), keeps=keep_policy(job), failures=failures
+            store,
+            samples,
+            job.lights,
+            Threads(),
+            keeps=keep_policy(job),
+            deadline=job.deadline,
+            failures=read_failures(samples, failed),
+            earlier_failures=listed_failures(failed),
+            light_editions=self.editions.of_lights(job.lights),
         )
+
+    @cached_property
+    def editions(self) -> Editions:
+        return Editions(Store(self.job.store), self.details.get("probes", {}))
 
     @cached_property
     def methods(self) -> list[Method]:
         """As they were when the run was made."""
         pairs = zip(self.job.methods, self.details["methods"], strict=True)
-        return [Method.around(spec.name, _as_it_was(spec, then), self.job) for spec, then in pairs]
+        maps = {spec.name: _as_it_was(spec, then, self.editions) for spec, then in pairs}
+        return [self.editions.method(Method.around(name, maps[name], self.job)) for name in maps]
 
 
 def open_run(out: Any) -> Result:
     """The run whose output folder is `out`."""
     folder = Folder(out)
     details = read_summary(folder)
-    if not exists(folder, JOB_FILE):
-        raise BadSettings(f"{folder.url} has no {JOB_FILE}: give the --out of `saliency run`")
-    job = load_job(f"{folder.url}/{JOB_FILE}")
-    # The folder may have been moved, and a store inside it with it.
-    store = job.store
-    if store.startswith(f"{job.out}/"):
-        store = folder.url + store.removeprefix(job.out)
-    return Result(job.model_copy(update={"out": folder.url, "store": store}), details)
-
-
-def read_summary(folder: Folder) -> dict[str, Any]:
-    try:
-        return json.loads(folder.read(SUMMARY_FILE))
-    except FileNotFoundError:
-        raise BadSettings(f"{folder.url} holds no finished run: give a run's --out") from None
+    job = recorded_settings(folder, details)
+    fill_in_subsets(details, job)
+    return Result(job, details)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,9 +233,9 @@ def _gone(image: Array) -> Array:
     raise ValueError("the map is not in the store, and the method has changed: run the job again")
 
 
-def _as_it_was(spec: MethodSpec, then: dict[str, str]) -> Stage:
+def _as_it_was(spec: MethodSpec, then: dict[str, str], editions: Editions) -> Stage:
     try:
-        if (stage := map_stage(spec)).recipe == then["recipe"]:
+        if editions.stage(stage := map_stage(spec)).recipe == then["recipe"]:
             return stage
     except BadSettings:
         pass

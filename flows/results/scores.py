@@ -19,7 +19,16 @@ from storage.folder import Folder
 from storage.outputs import parquet_writer, write_parquet
 
 SCHEMA = pa.schema([*VARIANT_FIELDS, *((metric, pa.float64()) for metric in METRICS)])
-SUMMARY_COLUMNS = ["dataset", "method", "light", "light_kind", "n", "images", *SUMMARY_METRICS]
+SUMMARY_COLUMNS = [
+    "dataset",
+    "method",
+    "light",
+    "light_kind",
+    "n",
+    "images",
+    *SUMMARY_METRICS,
+    "subset",
+]
 
 
 @dataclass(frozen=True)

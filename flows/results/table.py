@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from flows.results.subsets import titled
 from saliency_tasks.lighting import Light
 
 HEADLINE = ("max_f", "pooled_f", "best_f", "adaptive_f", "s_measure", "weighted_f", "max_e", "mae")
@@ -31,4 +32,10 @@ def score_table(scores: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[li
 def _row(light: str, scores: Sequence[Mapping[str, Any]]) -> list[str]:
     first, fewest = scores[0], min(score["n"] for score in scores)
     means = (f"{fmean(score[metric] for score in scores):.4f}" for metric in HEADLINE)
-    return [first["dataset"], first["method"], light, f"{fewest}/{first['images']}", *means]
+    return [
+        titled(first["dataset"], first.get("subset")),
+        first["method"],
+        light,
+        f"{fewest}/{first['images']}",
+        *means,
+    ]

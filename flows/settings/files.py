@@ -12,10 +12,15 @@ import tomli_w
 from pydantic import ValidationError
 
 from flows.errors import BadSettings
+from flows.results.files import JOB_FILE
+from flows.results.origins import is_own, origins_of
 from flows.settings.job import PATH_HINT, Job, MethodSpec
-from storage.folder import absolute, read_file
+from flows.settings.withheld import restore, withhold
+from storage.folder import Folder, absolute, read_file
+from storage.folder.locations import is_url, without_query
+from storage.folder.redaction import short_hash, without_secrets
 
-HEADER = "# The resolved settings of a saliency run. Each run writes this file again.\n"
+HEADER = "# The resolved settings of a saliency run."
 
 _WHERE_TO_COMPUTE = {"workers", "scheduler", "slurm"}
 
@@ -28,29 +33,72 @@ def make_job(source: Any, /, *, data: Any = None, **settings: Any) -> Job:
     settings = {key: value for key, value in settings.items() if value is not None}
     if isinstance(source, Job):
         return _overridden(source, settings, store_follows=source.store == f"{source.out}/store")
-    if isinstance(source, str | os.PathLike) and str(source).lower().endswith(".toml"):
+    if isinstance(source, str | os.PathLike) and _is_job_file(str(source)):
         return load_job(source, data=data, **settings)
     key = "images" if isinstance(source, str | os.PathLike) else "datasets"
     if not isinstance(source, str | os.PathLike | Mapping | Sequence):
         raise BadSettings("give the path of a folder of images; for an array, use `detect`")
-    return _validate({key: source, **settings}, {"data": data and absolute(data)})
+    job = _validate({key: source, **settings}, {"data": data and absolute(data)})
+    return job if "out" in settings else _apart(job, store_follows="store" not in settings)
+
+
+def _is_job_file(location: str) -> bool:
+    return without_query(location).lower().endswith(".toml")
 
 
 def load_job(location: str | os.PathLike[str], /, *, data: Any = None, **overrides: Any) -> Job:
     url = absolute(os.fspath(location))
+    written = restore(_parse(read_job_file(url), url), without_secrets(url), strictly=True)
+    context = {"base": dirname(without_query(url)), "data": data and absolute(data)}
+    job = _validate(written, {**context, "from_file": True}, file=without_secrets(url))
+    job = _overridden(job, overrides, store_follows="store" not in written)
+    if data and "out" not in written | overrides:  # one job file serves several data sets
+        job = _apart(job, store_follows="store" not in written | overrides)
+    job._keeps_job_file = _real(url) == _real(f"{job.out}/{JOB_FILE}")
+    return job
+
+
+def recorded_job(text: str, url: str) -> Job:
+    """A finished run's settings, from `dump_job`. Reading its results needs no secret."""
+    return _validate(restore(_parse(text, url), url, strictly=False), {}, file=url)
+
+
+def read_job_file(url: str) -> str:
     try:
-        text = read_file(url).decode("utf-8-sig")
-        written = tomllib.loads(text)
+        return read_file(url).decode("utf-8-sig")
     except FileNotFoundError:
-        raise BadSettings(f"there is no job file at {url}") from None
+        raise BadSettings(f"there is no job file at {without_secrets(url)}") from None
     except UnicodeDecodeError:
-        raise BadSettings(f"{url} is not UTF-8 text: save it as UTF-8") from None
+        raise BadSettings(f"{without_secrets(url)} is not UTF-8 text: save it as UTF-8") from None
+
+
+def _parse(text: str, url: str) -> dict[str, Any]:
+    try:
+        return {key.replace("-", "_"): value for key, value in tomllib.loads(text).items()}
     except tomllib.TOMLDecodeError as error:
-        raise BadSettings(f"{url} is not valid TOML: {error}{_hint(text, error)}") from None
-    written = {key.replace("-", "_"): value for key, value in written.items()}
-    context = {"base": dirname(url), "data": data and absolute(data), "from_file": True}
-    job = _validate(written, context, file=url)
-    return _overridden(job, overrides, store_follows="store" not in written)
+        message = f"{without_secrets(url)} is not valid TOML: {error}{_hint(text, error)}"
+        raise BadSettings(message) from None
+
+
+def _real(location: str) -> str:
+    return location if is_url(location) else os.path.realpath(location)
+
+
+def _apart(job: Job, *, store_follows: bool) -> Job:
+    """The job with a default output folder that holds no results of other data."""
+    images = [dataset.images for dataset in job.datasets]
+    runs, _, name = job.out.rpartition("/")
+    *_, above, last = ["", *without_query(images[0]).removesuffix("/images").split("/")]
+    telling = re.sub(r"[^\w.-]", "", above if _stem(last) == name else last).lstrip(".")
+    unique = short_hash(without_secrets(" ".join(images)))[1:9]
+    folders = [Folder(f"{runs}/{each}") for each in (name, f"{telling}-{name}", f"{name}-{unique}")]
+    own = [folder for folder in folders if is_own(folder, images)]
+    out = (own or [f for f in folders if not origins_of(f)] or folders[-1:])[0].url
+    job = job.model_copy(
+        update={"out": out, **({"store": f"{out}/store"} if store_follows else {})}
+    )
+    job._has_default_out = True
+    return job
 
 
 def _hint(text: str, error: tomllib.TOMLDecodeError) -> str:
@@ -81,18 +129,25 @@ def _overridden(job: Job, overrides: dict[str, Any], *, store_follows: bool) -> 
         if len(kept.pop("datasets")) > 1:
             raise BadSettings("the job has several data sets: give each its masks there")
         kept["datasets"] = {**dict(job.datasets[0]), "masks": overrides.pop("masks")}
-    return _validate({**kept, **overrides}, {})
+    changed = _validate({**kept, **overrides}, {})
+    if changed.out == job.out:
+        changed._keeps_job_file, changed._has_default_out = (
+            job._keeps_job_file,
+            job._has_default_out,
+        )
+    return changed
 
 
 def dump_job(job: Job) -> str:
-    """TOML that reruns the job from anywhere."""
-    settings = job.model_dump(exclude_none=True, exclude={"methods"})
+    """TOML that reruns the job from anywhere. It holds no secret, and never asks to delete."""
+    settings = job.model_dump(exclude_none=True, exclude={"methods", "prune"})
     settings["methods"] = [_dump_method(spec) for spec in job.methods]
-    return HEADER + tomli_w.dumps({key: value for key, value in settings.items() if value != {}})
+    shared = withhold({key: value for key, value in settings.items() if value != {}})
+    return f"{HEADER}\n{tomli_w.dumps(shared)}"
 
 
 def _dump_method(spec: MethodSpec) -> dict[str, Any]:
-    params = {key: _plain(value) for key, value in spec.params.items() if value is not None}
+    params = {key: _plain(value) for key, value in spec.shared_params.items() if value is not None}
     return {"name": spec.name, "method": _plain(spec.method), **params}
 
 
@@ -140,9 +195,11 @@ def _validate(settings: dict[str, Any], context: Mapping[str, Any], file: str = 
 def _first_name(settings: Mapping[str, Any]) -> str:
     datasets = settings.get("datasets")
     images = datasets.get("images") if isinstance(datasets, Mapping) else None
-    return _stem(re.sub(r"/images/?$", "", absolute(str(images)))) if images else "job"
+    return (
+        _stem(re.sub(r"/images/?$", "", without_query(absolute(str(images))))) if images else "job"
+    )
 
 
 def _stem(url: str) -> str:
-    name = url.rstrip("/").rpartition("/")[2]
+    name = without_query(url).rstrip("/").rpartition("/")[2]
     return re.sub(r"\.(toml|zip|csv|txt|parquet)$", "", name, flags=re.I) or "job"

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from storage.cache.compaction import Tidying, plan_tidying, tidy
 from storage.cache.index import Index, load_index, snapshot_names
-from storage.cache.lookup import find_keys
+from storage.cache.lookup import Lookup, find_keys
 from storage.cache.packs import PACK_FILES, PACK_ID, Keys
 from storage.cache.records import RunRecord, join_keys, list_runs
-from storage.cache.store import SHELF_NAME, Store
+from storage.cache.store import SHELF_NAME, Store, shelf_names
 
 UNCOMMITTED_GRACE = 3600  # seconds in which a pack without a marker may still be being written
 
+_FILE_KEY = np.dtype("S16")  # with which the key of a result starts
 _PACK_FILE = re.compile(
     rf"packs/({SHELF_NAME})/({PACK_ID})/(?:{'|'.join(map(re.escape, PACK_FILES))})"
 )
@@ -54,12 +55,17 @@ class _Survey:
 
 
 def runs_to_keep(runs: Sequence[RunRecord], *, keep: int, since: float) -> list[RunRecord]:
-    """For each output folder: its last `keep` finished runs, and whatever began after them."""
-    finished = defaultdict(list)
+    """For each output folder: its last `keep` finished runs, and whatever began after them.
+
+    Runs on a subset count only where there is no other, so a trial does not outdate a whole run.
+    """
+    finished, whole = defaultdict(list), defaultdict(list)
     for run in runs:
         if run.state == "finished":
             finished[run.out].append(run.started)
-    oldest = {out: sorted(times)[-keep:][0] for out, times in finished.items()}
+            if not run.details.get("subset"):
+                whole[run.out].append(run.started)
+    oldest = {out: sorted(whole[out] or times)[-keep:][0] for out, times in finished.items()}
     return [run for run in runs if run.started >= max(since, oldest.get(run.out, 0))]
 
 
@@ -92,6 +98,25 @@ def collect_garbage(
     return report
 
 
+def drop_unused_images(store: Store, stages: Collection[str]) -> int:
+    """Drop these stages' results for files that no kept run has. Returns how many."""
+    shelves = [name for name in shelf_names(store) if name.rpartition("-")[0] in stages]
+    indexes = [load_index(store.shelf(name), may_write=False) for name in shelves]
+    files = [np.empty(0, _FILE_KEY)]
+    for run in runs_to_keep(list_runs(store), keep=1, since=0):
+        if (parts := run.key_parts(store)) is None and run.shelves:
+            return 0  # it may need any
+        files += [part.ravel() for part in (parts or {}).values() if part.dtype == _FILE_KEY]
+    in_use = Lookup(np.unique(np.concatenate(files)))
+    tidyings, dropped = {}, 0
+    for index in indexes:
+        if not (needed := in_use.find(index.keys.astype(_FILE_KEY)) >= 0).all():
+            tidyings[index.shelf.name] = plan_tidying(index, needed)
+            dropped += int((~needed).sum())
+    _apply(store, tidyings)
+    return dropped
+
+
 def _needed_by(run: RunRecord, parts: Mapping[str, Keys] | None, index: Index) -> NDArray[np.bool_]:
     """Aligned with the index's keys."""
     if not run.shelves:  # it was still reading its files, so any newer pack may be its work
@@ -115,7 +140,7 @@ def _apply(store: Store, tidyings: Mapping[str, Tidying]) -> None:
 
 def _survey(store: Store, now: float) -> _Survey:
     survey = _Survey()
-    for folder in ("packs", "commits", "index", "runs"):
+    for folder in ("packs", "commits", "index", "probes", "runs"):
         for entry in store.root.list(folder):
             is_recent = entry.modified >= now - UNCOMMITTED_GRACE
             if match := _PACK_FILE.fullmatch(entry.name) or _MARKER.fullmatch(entry.name):

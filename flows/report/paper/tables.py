@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from flows.report.comparison import Comparison, Estimate, Row
 from flows.report.wording import COMPARED, PER_IMAGE, RANKING, SHOWN, counted, light_name
+from flows.results.subsets import titled
 
 MOST_COLUMNS = 10  # of lights, on a page
 
@@ -52,6 +53,7 @@ def difference_records(comparison: Comparison) -> Iterator[dict[str, Any]]:
                     "difference": difference.value,
                     "low": low,
                     "high": high,
+                    "subset": comparison.subset,
                 }
 
 
@@ -71,7 +73,7 @@ def _scores(comparison: Comparison) -> Table:
         [Cell(row.method), Cell(str(row.summary["n"])), *(_cell(comparison, row, m) for m in SHOWN)]
         for row in comparison.main_rows
     ]
-    images = counted(comparison.rows[0].summary["images"], "image")
+    images = comparison.subset or counted(comparison.rows[0].summary["images"], "image")
     caption = (
         f"Scores on {comparison.dataset} ({images}, of which n are scored) at "
         f"{light_name(comparison.light)}. Lower is better for MAE, and higher for the others. "
@@ -93,5 +95,6 @@ def _against_light(comparison: Comparison) -> Iterator[Table]:
                 for name in (row.method for row in comparison.main_rows)
             ]
             key = f"light-{kind}-{part}" if len(of_kind) > MOST_COLUMNS else f"light-{kind}"
-            caption = f"{SHOWN[RANKING].label} on {comparison.dataset} against {kind}."
+            dataset = titled(comparison.dataset, comparison.subset)
+            caption = f"{SHOWN[RANKING].label} on {dataset} against {kind}."
             yield Table(key, caption, ["Method", *(f"{n.level:g}" for n in lights)], rows)

@@ -9,6 +9,8 @@ for (const menu of document.querySelectorAll("[data-choose]")) {
   };
   menu.addEventListener("change", choose);
   choose();
+  // After Back, a browser may restore a menu's choice once this has run, with no change event.
+  addEventListener("pageshow", choose);
 }
 
 for (const heading of document.querySelectorAll(".sortable thead th")) {

@@ -1,0 +1,174 @@
+"""The record of what we wrote into an output folder, so that no other file is ever replaced.
+
+A file is ours while its content has a digest that the ledger holds for its name. Times play no
+part, so a folder may be copied, or moved to a bucket. A row is recorded before its file appears,
+so what a killed command wrote is known too. Each writer adds a part of its own, with no lock, and
+`settle` merges the parts.
+"""
+
+import io
+from collections.abc import Iterable
+from contextlib import suppress
+from enum import IntEnum
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from storage.cache.packs import new_id
+from storage.cache.sealing import BrokenSeal, seal_arrays, unseal_arrays
+from storage.folder import Entry, Folder, stat_file
+from storage.folder.archive import RangeReader
+from storage.overlap import overlapped
+from storage.unrecorded import has_our_encoding
+
+RECORDS = ".saliency"  # the subfolder of an output folder that holds what we know about it
+UNKNOWN = 0  # the source or the digest of a file that has none on record
+
+Hashes: TypeAlias = NDArray[np.uint64]
+Rows: TypeAlias = NDArray[np.void]
+# `name` is a hash too, and `source` is one of all that the file was made from.
+ROW = np.dtype([("name", "<u8"), ("source", "<u8"), ("digest", "<u8"), ("size", "<u8")])
+
+_READ_BYTES = 8 << 20
+
+
+class State(IntEnum):
+    """Of a file or a sample that is wanted."""
+
+    MISSING = 0
+    CURRENT = 1
+    CHANGED = 2  # by someone else
+    DOUBTFUL = 3  # to be written again, if its content shows it to be ours
+
+
+def hashed(content: str | bytes) -> int:
+    if isinstance(content, str):
+        content = content.encode(errors="surrogateescape")
+    return xxhash.xxh3_64_intdigest(content)
+
+
+def hashes_of(texts: Iterable[str | bytes]) -> Hashes:
+    return np.fromiter(map(hashed, texts), np.uint64)
+
+
+def digest_of_file(url: str, entry: Entry) -> int:
+    """`hashed` of the content, of which only a few megabytes are in memory at a time."""
+    file, digest = RangeReader(url, entry), xxhash.xxh3_64()
+    while part := file.read(_READ_BYTES):
+        digest.update(part)
+    return digest.intdigest()
+
+
+class HashingWriter(io.RawIOBase):
+    """Passes what is written on to a file, and gives that file's row."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._digest, self._size = file, xxhash.xxh3_64(), 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._digest.update(data)
+        self._size += (count := self._file.write(data))
+        return count
+
+    def row(self, name: str) -> tuple[int, int, int, int]:
+        return hashed(name), UNKNOWN, self._digest.intdigest(), self._size
+
+
+class Ledger:
+    """A name has several rows while it is not known which of them reached the folder."""
+
+    def __init__(self, folder: Folder, rows: Rows | None = None) -> None:
+        """Reads the folder's ledger, unless its `rows` are given."""
+        self.folder, self._parts = folder, folder / f"{RECORDS}/ledger"
+        self._read: set[str] = set()
+        self._intact: dict[str, str] = {}  # the versions of files that were found to be ours
+        self._hold(self._unread() if rows is None else rows)
+
+    def only(self, names: Hashes) -> "Ledger":
+        """The part that a worker needs, at a cost that hardly depends on the rest."""
+        first, count = self.find(names)
+        starts = np.repeat(first - (np.cumsum(count) - count), count)
+        return Ledger(self.folder, self.rows[starts + np.arange(len(starts))])
+
+    def find(self, names: Hashes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """For each name, where its rows start and how many there are."""
+        first = np.searchsorted(self._names, names)
+        return first, np.searchsorted(self._names, names, side="right") - first
+
+    def digests(self, name: str) -> list[int]:
+        (first,), (count,) = self.find(hashes_of([name]))
+        return self.rows["digest"][first : first + count].tolist()
+
+    def vouches_for(self, name: str, content: bytes) -> bool:
+        digests = self.digests(name)
+        return hashed(content) in digests or (UNKNOWN in digests and has_our_encoding(content))
+
+    def may_replace(self, name: str) -> bool:
+        """Whether the file is missing, or as we wrote it. It is read once for each version."""
+        url, digests = f"{self.folder.url}/{name}", self.digests(name)
+        try:
+            entry = stat_file(url)
+        except FileNotFoundError:
+            return True
+        if self._intact.get(name) == entry.version:
+            return True
+        if UNKNOWN in digests:
+            is_ours = self.vouches_for(name, self.folder.read(name))
+        else:
+            is_ours = bool(digests) and digest_of_file(url, entry) in digests
+        if is_ours:
+            self._intact[name] = entry.version
+        return is_ours
+
+    def record(self, rows: Any) -> None:
+        """Call this before the files appear."""
+        if len(rows):
+            self._write_part(np.array(rows, ROW))
+
+    def adopt(self, rows: Any) -> None:
+        """Take files that exist for ours. It lasts from the next `settle` on."""
+        self._hold(np.concatenate([self.rows, np.array(rows, ROW)]))
+
+    def settle(self, written: Hashes | None = None, deleted: Iterable[str] = ()) -> Hashes:
+        """Merge the parts. Returns the names that were recorded since the ledger was read.
+
+        Of those, the `written` ones are known to have appeared, and lose their earlier rows.
+        """
+        new = self._unread()
+        replaced = new["name"][:0] if written is None else written[np.isin(written, new["name"])]
+        rows = np.concatenate([self.rows[~np.isin(self._names, replaced)], new])
+        self._hold(rows[~np.isin(rows["name"], hashes_of(deleted))])
+        merged, self._read = self._read, {self._write_part(self.rows)}
+        self._parts.delete(merged)
+        return new["name"]
+
+    def _hold(self, rows: Rows) -> None:
+        rows = rows[np.lexsort([rows["digest"], rows["name"]])]
+        self.rows = np.concatenate([rows[:1], rows[1:][rows[1:] != rows[:-1]]])
+        self._names = np.ascontiguousarray(self.rows["name"])
+
+    def _write_part(self, rows: Rows) -> str:
+        self._parts.write(name := f"{new_id()}.npz", seal_arrays({"rows": rows}))
+        return name
+
+    def _unread(self) -> Rows:
+        """Lists again until nothing is new, as another command may be merging the parts."""
+
+        def read(name: str) -> Rows:
+            # Without a part, its files count as someone else's, which loses nothing.
+            with suppress(FileNotFoundError, BrokenSeal):
+                return unseal_arrays(self._parts.read(name))["rows"]
+            return np.empty(0, ROW)
+
+        parts: list[Rows] = [np.empty(0, ROW)]
+        while names := {e.name for e in self._parts.list() if e.name.endswith(".npz")} - self._read:
+            self._read |= names
+            parts += (new := list(overlapped(self._parts, read, names)))
+            if all(map(len, new)):
+                break
+        return np.concatenate(parts)
