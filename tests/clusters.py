@@ -2,6 +2,8 @@
 
 import functools
 import os
+import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -19,6 +21,18 @@ ROOT = Path(__file__).parents[1]
 DASK = [sys.executable, "-P", "-m", "dask"]
 NO_DASHBOARD = ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
 ISOLATED = "SALIENCY_TEST_IS_ISOLATED"
+
+# It keeps its run going for as long as a file exists, and says in which process.
+HELD_MODEL = """
+import os, pathlib, time
+
+def predict(image):
+    folder = pathlib.Path(os.environ["SIGNALS"])
+    while (folder / "hold").exists() and image.shape == (48, 64, 3):  # not on a trial picture
+        (folder / f"held-{os.getpid()}").touch()
+        time.sleep(0.1)
+    return image.max(axis=2) / 255
+"""
 
 
 def make_tls(folder):
@@ -65,6 +79,48 @@ def have_ended(processes):
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
     return not any(map(is_alive, processes))
+
+
+def knock_everywhere(process):
+    """What each listening socket of a process and its children says to a caller without a key."""
+    listening = {
+        connection.laddr
+        for each in [process, *process.children(recursive=True)]
+        for connection in each.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
+    return sorted(map(_knock, listening))
+
+
+def _knock(address):
+    with socket.create_connection(address, 30) as plain, suppress(ConnectionError):
+        plain.sendall(b"GET /api/hello HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+        if (answer := plain.recv(12)).startswith(b"HTTP"):
+            return answer[-3:].decode()
+        if answer and answer[0] != 21:  # which starts a TLS alert
+            return "open"
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with socket.create_connection(address, 2) as plain:
+        try:
+            secure = context.wrap_socket(plain)
+        except OSError:
+            return "silent"
+        with secure, suppress(ssl.SSLError, ConnectionError):
+            secure.settimeout(30)
+            if secure.recv(1):  # Dask greets whomever it lets in
+                return "open"
+    return "certificate"
+
+
+def check_hidden(secrets, process, folder):
+    """Not in the arguments of a process or its children, nor in a file that others can read."""
+    public = [" ".join(each.cmdline()) for each in [process, *process.children(recursive=True)]]
+    for file in folder.rglob("*"):
+        with suppress(FileNotFoundError):
+            if file.is_file() and file.stat().st_mode & 0o077:
+                public.append(file.read_text(errors="replace"))
+    assert not [secret for secret in secrets if any(secret in text for text in public)]
 
 
 class Notes(list):

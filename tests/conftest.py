@@ -8,6 +8,13 @@ from tests import servers
 
 # A shell's background jobs ignore Ctrl-C, and so would every process that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# No test reports to the server that the developer's own Prefect profile names.
+os.environ["PREFECT_PROFILES_PATH"] = os.devnull
+
+
+@pytest.fixture(scope="session", autouse=True)
+def state_home(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")

@@ -44,6 +44,8 @@ def s3_environment(endpoint):
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
         "AWS_REGION": "us-east-1",
         "AWS_ENDPOINT_URL": endpoint,
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_METADATA_ENDPOINT": endpoint,
         "NO_PROXY": "127.0.0.1,localhost",
@@ -129,7 +131,8 @@ class Proxy(ThreadingHTTPServer):
     """Stands at `url` in front of an http server, while it is used as a context manager.
 
     `requests` holds the (method, path) of each request that was passed on. While `up` is false,
-    every connection is dropped without an answer, and counted in `dropped`.
+    every connection is dropped without an answer, and counted in `dropped`. With `refusal`
+    set to (text, status), paths that hold the text get that status, and are counted in `refused`.
     """
 
     request_queue_size = 128
@@ -141,6 +144,8 @@ class Proxy(ThreadingHTTPServer):
         self.requests = []
         self.up = True
         self.dropped = 0
+        self.refusal = None
+        self.refused = 0
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -165,6 +170,10 @@ class _Forwarder(BaseHTTPRequestHandler):
             self.server.dropped += 1
             self.close_connection = True
             return
+        if (refusal := self.server.refusal) and refusal[0] in self.path:
+            self.server.refused += 1
+            self.send_error(refusal[1])
+            return
         self.server.requests.append((self.command, self.path))
         upstream = http.client.HTTPConnection(self.server.target)
         try:
@@ -183,4 +192,4 @@ class _Forwarder(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+    do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = forward

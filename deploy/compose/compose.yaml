@@ -84,7 +84,7 @@ services:
     <<: *saliency
     command: >-
       dask worker tls://scheduler:8786 --nthreads 1 --memory-limit 0
-      --no-dashboard --dashboard-address 127.0.0.1:0
+      --no-dashboard --worker-class flows.clusters.nodes.Worker
     environment: *s3-client
     volumes: ["tls:/tls:ro"]
     deploy:

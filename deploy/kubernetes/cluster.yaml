@@ -1,9 +1,16 @@
-apiVersion: kubernetes.dask.org/v1
-kind: DaskCluster
+# Plain Deployments, since the Dask operator never replaces the pods of a cluster that has changed.
+apiVersion: apps/v1
+kind: Deployment
 metadata:
-  name: saliency
+  name: saliency-scheduler
 spec:
-  scheduler:
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {dask.org/cluster-name: saliency, app.kubernetes.io/component: scheduler}
+  template:
+    metadata:
+      labels: {dask.org/cluster-name: saliency, app.kubernetes.io/component: scheduler}
     spec:
       automountServiceAccountToken: false
       securityContext: {runAsNonRoot: true, fsGroup: 1000}
@@ -21,12 +28,28 @@ spec:
       volumes:
         - name: tls
           secret: {secretName: saliency-tls, defaultMode: 288}  # 0440
-    service:
-      type: ClusterIP
-      selector: {dask.org/cluster-name: saliency, dask.org/component: scheduler}
-      ports: [{name: tcp-comm, protocol: TCP, port: 8786, targetPort: tcp-comm}]
-  worker:
-    replicas: 8
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: saliency-scheduler
+spec:
+  type: ClusterIP
+  selector: {dask.org/cluster-name: saliency, app.kubernetes.io/component: scheduler}
+  ports: [{name: tcp-comm, protocol: TCP, port: 8786, targetPort: tcp-comm}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: saliency-worker
+spec:
+  replicas: 8
+  strategy: {type: Recreate}  # a run refuses a cluster that mixes two releases
+  selector:
+    matchLabels: {dask.org/cluster-name: saliency, app.kubernetes.io/component: worker}
+  template:
+    metadata:
+      labels: {dask.org/cluster-name: saliency, app.kubernetes.io/component: worker}
     spec:
       automountServiceAccountToken: false
       securityContext: {runAsNonRoot: true, fsGroup: 1000}
@@ -37,14 +60,14 @@ spec:
             - dask
             - worker
             - tls://saliency-scheduler:8786
-            - --name=$(DASK_WORKER_NAME)
+            - --name=$(POD_NAME)
             - --nthreads=1
             - --memory-limit=0
             - --no-dashboard
-            - --dashboard-address=127.0.0.1:0
+            - --worker-class=flows.clusters.nodes.Worker
           env:
-            # Defined here, since the operator would add a tcp:// address.
-            - {name: DASK_SCHEDULER_ADDRESS, value: "tls://saliency-scheduler:8786"}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
           envFrom: [{secretRef: {name: saliency-s3}}]
           resources: {requests: {cpu: "1", memory: 2Gi}, limits: {memory: 2Gi}}
           volumeMounts: [{name: tls, mountPath: /tls, readOnly: true}]

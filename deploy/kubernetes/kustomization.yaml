@@ -1,5 +1,5 @@
-# A Dask cluster and a nightly run. It needs the Dask operator, and the secrets saliency-tls and
-# saliency-s3. docs/deployment.md says how to make them.
+# A Dask cluster and a nightly run. It needs the secrets saliency-tls and saliency-s3.
+# docs/deployment.md says how to make them.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [cluster.yaml, nightly.yaml, network.yaml]

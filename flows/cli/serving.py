@@ -19,7 +19,7 @@ def serve(
         str | None, path_option("For Prefect's database. [default: in ~/.local/state/saliency]")
     ] = None,
 ) -> None:
-    """Run a job on a schedule, with a Prefect server of its own unless PREFECT_API_URL is set."""
+    """Run a job on a schedule, with a Prefect server of its own unless your settings name one."""
     from flows.console import ConsoleProgress
     from flows.orchestration import serving
 

@@ -3,10 +3,12 @@
 import asyncio
 import importlib
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from typing import Any
 
 import distributed
 
@@ -19,6 +21,7 @@ from storage.errors import BadInput
 from storage.folder import Folder
 
 MOST_NAMED = 5  # refused workers in one message
+PYTHON = "{}.{}".format(*sys.version_info)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class GuardedWorkers(DaskWorkers):
 
 def check_cluster(client: distributed.Client, ticket: Ticket) -> None:
     """Refuse, by name, the workers that are there now and do not fit the ticket."""
+    _check_python(client)
     answers = client.run(_objection_in_thread, ticket, on_error="return")
     workers = client.scheduler_info(n_workers=-1)["workers"]
     refusals = sorted(
@@ -86,6 +90,16 @@ def watch_newcomers(client: distributed.Client, ticket: Ticket) -> list[str]:
     )
     client.register_plugin(Announce(), name=topic)
     return refusals
+
+
+def _check_python(client: distributed.Client) -> None:
+    """Before any code is sent: another minor version's bytecode crashes whatever loads it."""
+    versions: Any = client.get_versions()
+    nodes = {f"the scheduler at {client.scheduler.address}": versions["scheduler"]}
+    nodes |= {f"the worker at {address}": found for address, found in versions["workers"].items()}
+    for node, found in nodes.items():
+        if (python := ".".join(found["host"]["python"].split(".")[:2])) != PYTHON:
+            raise RunFailed(f"{node} has Python {python}, not {PYTHON}: use the same on both")
 
 
 def _lacks_package(ticket: Ticket) -> str:

@@ -11,7 +11,7 @@ def workers_for(job: Job, run_id: str, note: Callable[[str], None]) -> Workers:
     if not (job.scheduler or job.slurm):
         from flows.clusters.local import LocalWorkers
 
-        return LocalWorkers(job.workers, dashboard=job.dashboard)
+        return LocalWorkers(job.workers, note, dashboard=job.dashboard)
 
     from flows.clusters.admission import Ticket
     from flows.clusters.running import RunningCluster

@@ -18,7 +18,8 @@ from flows.clusters.memory import keep_freed_memory
 from flows.clusters.threads import use_one_thread_per_task
 from flows.engine.failures import describe
 from flows.engine.tasks import Kit
-from flows.engine.workers import Graph, WorkerDied
+from flows.engine.watchdog import WorkerDied
+from flows.engine.workers import Graph
 from flows.errors import RunFailed
 
 _KITS = "saliency-kits"

@@ -1,11 +1,12 @@
-"""A cluster on loopback: the scheduler in this process, and the workers in a process group."""
+"""A cluster on loopback, over TLS: the scheduler here, and the workers in a process group."""
 
-import logging
+import json
 import os
 import secrets
 import shutil
 import subprocess
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,10 @@ from dask.system import CPU_COUNT
 from flows import children
 from flows.clusters import worker
 from flows.clusters.dask_workers import DaskWorkers
+from flows.clusters.keys import new_tls_key
+from flows.clusters.nodes import announce_dashboard, start_scheduler
 from flows.clusters.threads import ONE_THREAD
+from flows.clusters.tls import isolate_tls_errors
 from flows.engine.workers import Graph
 from flows.errors import RunFailed
 
@@ -30,10 +34,16 @@ START_ATTEMPTS = 3  # for each worker, with none starting in between
 class LocalWorkers(DaskWorkers):
     """Single-threaded workers that are replaced when they die."""
 
-    def __init__(self, count: int | None = None, *, dashboard: bool = False) -> None:
+    def __init__(
+        self,
+        count: int | None = None,
+        note: Callable[[str], None] = print,
+        *,
+        dashboard: bool = False,
+    ) -> None:
         super().__init__()
         self._count = count or CPU_COUNT
-        self._dashboard = dashboard
+        self._note, self._dashboard = note, dashboard
         self._scratch = Path(gettempdir(), f"saliency-{secrets.token_hex(6)}")
         self._futures: WeakSet[Future[Any]] = WeakSet()
         self._ended: RunFailed | None = None
@@ -46,7 +56,9 @@ class LocalWorkers(DaskWorkers):
     def connect(self) -> distributed.Client:
         # Out of Ctrl-C's reach: a half-started scheduler would go on after the cleaning up.
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(self._connect).result()
+            client = pool.submit(self._connect).result()
+        announce_dashboard(client.cluster.scheduler, self._scratch, self._note)
+        return client
 
     def _connect(self) -> distributed.Client:
         self.cleanup.callback(shutil.rmtree, self._scratch, ignore_errors=True)
@@ -55,19 +67,12 @@ class LocalWorkers(DaskWorkers):
         self._scratch.mkdir(0o700, exist_ok=True)
         settings = {**worker.SETTINGS, "temporary-directory": str(self._scratch)}
         self.cleanup.enter_context(dask.config.set(settings))
-        cluster = self.cleanup.enter_context(
-            distributed.LocalCluster(
-                n_workers=0,
-                host="127.0.0.1",
-                protocol="tcp",
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": self._dashboard},
-                silence_logs=logging.CRITICAL,
-            )
-        )
-        client = self.cleanup.enter_context(distributed.Client(cluster, set_as_default=False))
+        isolate_tls_errors()
+        key = new_tls_key()
+        client = start_scheduler(self.cleanup, key, host="127.0.0.1", dashboard=self._dashboard)
         self.cleanup.callback(self._end, "the workers have been stopped")
-        threading.Thread(target=self._watch, args=[cluster.scheduler_address], daemon=True).start()
+        invitation = json.dumps({"scheduler": client.scheduler.address, "key": key})
+        threading.Thread(target=self._watch, args=[invitation], daemon=True).start()
         return client
 
     def submit(self, graph: Graph) -> Future[Any]:
@@ -85,12 +90,12 @@ class LocalWorkers(DaskWorkers):
             worker.__name__, str(self._count), scratch, environment=environment, answers=True
         )
 
-    def _watch(self, scheduler: str) -> None:
+    def _watch(self, invitation: str) -> None:
         """Replace the workers' parent if it is killed too, and give up if no worker ever starts."""
         deaths, cause = 0, ""
         while deaths < START_ATTEMPTS * self._count:
             with suppress(BrokenPipeError, ValueError):  # it is dead already, or stopped by now
-                print(scheduler, file=self._process.stdin, flush=True)
+                print(invitation, file=self._process.stdin, flush=True)
                 for line in map(str.strip, self._process.stdout or ()):
                     if line == worker.READY:
                         deaths, cause = 0, ""

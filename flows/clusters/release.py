@@ -7,7 +7,7 @@ from pathlib import Path
 import xxhash
 
 PACKAGES = ("flows", "saliency_tasks", "storage")
-SUFFIXES = (".py", ".npz")  # code and weights
+SUFFIXES = (".py", ".npz", ".onnx")  # code and weights
 
 
 @cache
@@ -22,6 +22,8 @@ def release() -> str:
     digest = xxhash.xxh3_64()
     for name in sorted(file.relative_to(root).as_posix() for file in files):
         if "/." not in name:  # such as an editor's backups
-            content = (root / name).read_bytes().replace(b"\r\n", b"\n")
+            content = (root / name).read_bytes()
+            if name.endswith(".py"):
+                content = content.replace(b"\r\n", b"\n")
             digest.update(f"{name}\0{len(content)}\0".encode() + content)
     return f"{version('saliency-flows')}+{digest.hexdigest()[:10]}"

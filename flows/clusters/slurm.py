@@ -1,6 +1,5 @@
 """A cluster on SLURM: the scheduler in this process, and workers in batch jobs, over TLS."""
 
-import logging
 import os
 import shutil
 import socket
@@ -21,6 +20,8 @@ import psutil
 from flows import children
 from flows.clusters import slurm_queue
 from flows.clusters.admission import GuardedWorkers, Ticket
+from flows.clusters.keys import new_tls_key, write_secret
+from flows.clusters.nodes import announce_dashboard, start_scheduler
 from flows.clusters.slurm_script import job_script
 from flows.clusters.worker import SETTINGS
 from flows.engine.tasks import Kit
@@ -66,19 +67,24 @@ class SlurmWorkers(GuardedWorkers):
         # The run's key lies where the nodes see it and other users do not.
         private = mkdtemp(prefix=".tls-", dir=self._settings.logs)
         scratch = mkdtemp(prefix="saliency-")
-        cleaner = children.spawn(
+        self._cleaner = children.spawn(
             slurm_queue.__name__, self._name, private, scratch, environment=os.environ
         )
-        self.cleanup.callback(cleaner.communicate)
+        self.cleanup.callback(self._cleaner.communicate)
         self.cleanup.enter_context(dask.config.set({**SETTINGS, "temporary-directory": scratch}))
-        security = distributed.Security.temporary()
-        client = self._start_scheduler(security)
+        key, interface = new_tls_key(), self._settings.interface
+        host = None if interface else socket.gethostname()
+        client = start_scheduler(
+            self.cleanup, key, host=host, interface=interface, dashboard=self._dashboard
+        )
+        client.cluster.scheduler.add_plugin(self._arrivals)
+        announce_dashboard(client.cluster.scheduler, Path(scratch), self.note)
         self._script = partial(
             job_script,
             self._settings,
             name=self._name,
             scheduler=client.scheduler.address,
-            key=_write_key(security, private),
+            key=write_secret(Path(private, "run.pem"), key),
             log=self._log("%j"),
         )
         for _ in range(self._settings.jobs):
@@ -88,35 +94,18 @@ class SlurmWorkers(GuardedWorkers):
         self.note(f"Submitted {len(self._jobs)} SLURM job(s) named {self._name}.")
         return client
 
-    def _start_scheduler(self, security: distributed.Security) -> distributed.Client:
-        interface = self._settings.interface
-        cluster = self.cleanup.enter_context(
-            distributed.LocalCluster(
-                n_workers=0,
-                host=None if interface else socket.gethostname(),
-                interface=interface,
-                protocol="tls",
-                security=security,
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": self._dashboard},
-                silence_logs=logging.CRITICAL,
-            )
-        )
-        cluster.scheduler.add_plugin(self._arrivals)
-        if self._dashboard:
-            self.note(f"Dashboard: http://127.0.0.1:{cluster.scheduler.http_server.port}/status")
-        return self.cleanup.enter_context(distributed.Client(cluster, set_as_default=False))
-
     def _submit_job(self) -> None:
         label = next(self._labels)
-        self._jobs[slurm_queue.submit(self._script(label=label))] = label
+        job = slurm_queue.submit(self._script(label=label))
+        print(job, file=self._cleaner.stdin, flush=True)
+        self._jobs[job] = label
 
     def _tend_jobs(self) -> None:
         """Replace the jobs that have ended, and say so while any are pending."""
         if (now := time.monotonic()) < self._next_look:
             return
         self._next_look = now + min(LONGEST_WAIT_SECONDS, now - self._submitted)
-        if (states := slurm_queue.queued(self._name)) is None:
+        if (states := slurm_queue.queued(self._name, self._jobs)) is None:
             return
         for job in sorted(self._jobs.keys() - states.keys()):
             if self._jobs.pop(job) in self._arrivals.labels:
@@ -138,7 +127,7 @@ class SlurmWorkers(GuardedWorkers):
         return Path(self._settings.logs, f"{self._name}-{job}.log")
 
     def _last_words(self, job: str) -> str:
-        log = self._log(job)
+        log = self._log(job.partition(";")[0])
         if not log.exists():
             return f"it left no log, so it was cancelled or the nodes do not see {log.parent}"
         last = log.read_text(errors="replace").strip().rpartition("\n")[2]
@@ -155,15 +144,8 @@ class _Arrivals(distributed.SchedulerPlugin):
         self.labels.add(str(scheduler.workers[worker].name).partition("-")[0])
 
 
-def _write_key(security: distributed.Security, folder: str) -> Path:
-    pems, file = security.get_tls_config_for_role("worker"), Path(folder, "run.pem")
-    file.touch(0o600)
-    file.write_text(pems["cert"] + pems["key"])
-    return file
-
-
 def _check_machine(settings: Slurm) -> None:
-    if not (find_spec("dask_jobqueue") and find_spec("cryptography")):
+    if not find_spec("dask_jobqueue"):
         raise BadSettings("[slurm] needs the slurm extra: pip install '.[slurm]' in the checkout")
     if not shutil.which("sbatch"):
         raise BadSettings("[slurm] needs sbatch, which is not on PATH: run on a login node")

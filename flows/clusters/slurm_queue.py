@@ -1,39 +1,60 @@
-"""A run's jobs in SLURM's queue, which all have one name.
+"""A run's jobs in SLURM's queues, which all have one name.
 
-As a process, with that name and some folders as arguments, it waits until its parent is gone. Then
-it cancels the jobs and removes the folders.
+As a process, with that name and some folders as arguments, it reads the jobs' ids until its parent
+is gone. Then it cancels the jobs and removes the folders.
 """
 
+import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 
 from flows.errors import RunFailed
 
 
 def submit(script: str) -> str:
-    """Returns the job's id."""
+    """Returns the job's id, which is `NUMBER;CLUSTER` for a job that `--clusters` has placed."""
     done = subprocess.run(["sbatch", "--parsable"], input=script, capture_output=True, text=True)
     if done.returncode:
         raise RunFailed(f"SLURM refused the job ({done.stderr.strip()}): check [slurm]")
-    return done.stdout.split()[-1].partition(";")[0]  # a site's wrapper may print more before it
+    return done.stdout.split()[-1]  # a site's wrapper may print more before it
 
 
-def queued(name: str) -> dict[str, str] | None:
+def queued(name: str, jobs: Iterable[str]) -> dict[str, str] | None:
     """States such as `pending (Resources)` by job id, or None while SLURM does not answer."""
-    command = ["squeue", "--me", "--all", "--noheader", f"--name={name}", "--format=%i|%T|%r"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        return None
-    rows = (line.split("|", 2) for line in done.stdout.splitlines())
-    return {job: state.lower() + f" ({why})" * (why != "None") for job, state, why in rows}
+    states = {}
+    for cluster in _clusters_of(jobs):
+        done = _ask("squeue", name, cluster, "--all", "--noheader", "--format=%i|%T|%r")
+        if done.returncode:
+            return None
+        # A line that names the cluster may come first.
+        rows = (line.split("|", 2) for line in done.stdout.splitlines() if "|" in line)
+        for number, state, why in rows:
+            job = f"{number};{cluster}" if cluster else number
+            states[job] = state.lower() + f" ({why})" * (why != "None")
+    return states
 
 
 def clean_up_after_parent(name: str, *folders: str) -> None:
-    sys.stdin.read()
-    subprocess.run(["scancel", "--quiet", "--me", f"--name={name}"])
+    for cluster in {"", *_clusters_of(sys.stdin.read().split())}:
+        sys.stderr.write(_ask("scancel", name, cluster, "--quiet").stderr)
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _clusters_of(jobs: Iterable[str]) -> set[str]:
+    """The local cluster has an empty name."""
+    return {job.partition(";")[2] for job in jobs}
+
+
+def _ask(program: str, name: str, cluster: str, *options: str) -> subprocess.CompletedProcess[str]:
+    command = [program, "--me", f"--name={name}", *options]
+    if cluster:
+        command.append(f"--clusters={cluster}")
+    # The user's own defaults, such as SQUEUE_PARTITION, would hide jobs.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(f"{program.upper()}_")}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dask.utils import parse_bytes
 
-from flows.clusters import tls
+from flows.clusters import nodes, tls
 from flows.clusters.threads import ONE_THREAD
 from flows.clusters.worker import SETTINGS
 from flows.settings.job import Slurm
@@ -30,7 +30,11 @@ def job_script(
     }
     exports = [f"export {variable}={shlex.quote(text)}" for variable, text in environment.items()]
     options = [f"--tls-ca-file={key}", f"--tls-cert={key}", "--memory-limit=0"]
-    options += ["--no-dashboard", "--dashboard-address=127.0.0.1:0", f"--preload={tls.__name__}"]
+    options += [
+        "--no-dashboard",
+        f"--worker-class={nodes.__name__}.Worker",
+        f"--preload={tls.__name__}",
+    ]
     return SLURMJob(
         scheduler,
         name=label,

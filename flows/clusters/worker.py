@@ -2,11 +2,13 @@
 
 It imports the libraries once and forks the workers, so a dead one is replaced at once. It runs no
 task itself, so it can end them when the driver is gone, even if they are stuck holding the GIL.
-It reads the scheduler's address, and answers with a line for each worker that starts or ends.
+It reads the scheduler's address and key, and answers with a line for each worker that starts or
+ends. The key comes through a pipe, since anyone can read a process's arguments.
 """
 
 import asyncio
 import gc
+import json
 import logging
 import multiprocessing
 import os
@@ -22,6 +24,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from flows.children import answer
+from flows.clusters.tls import isolate_tls_errors
 
 READY = "ready"
 SETTINGS = {
@@ -38,15 +41,17 @@ SETTINGS = {
 Tell = Callable[[str], object]
 
 
-async def work(scheduler: str, tell: Tell) -> None:
+async def work(tell: Tell, *, scheduler: str, key: str) -> None:
     import dask
-    from distributed import Worker
 
+    from flows.clusters.nodes import Worker, security_of
+
+    isolate_tls_errors()
     dask.config.set(SETTINGS)
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     # The sliding window bounds memory, so nothing is spilled and no worker is paused.
     worker = Worker(
-        scheduler, nthreads=1, host="127.0.0.1", memory_limit=0, dashboard_address="127.0.0.1:0"
+        scheduler, nthreads=1, host="127.0.0.1", memory_limit=0, security=security_of(key)
     )
     async with worker:
         gc.freeze()
@@ -55,12 +60,12 @@ async def work(scheduler: str, tell: Tell) -> None:
         await worker.finished()
 
 
-def keep_running(count: int, scheduler: str, tell: Tell) -> None:
+def keep_running(count: int, invitation: str, tell: Tell) -> None:
     """Returns when standard input closes."""
 
     def run() -> None:
         with _telling_errors(tell):
-            asyncio.run(work(scheduler, tell))
+            asyncio.run(work(tell, **json.loads(invitation)))
 
     workers: dict[int, BaseProcess] = {}
     try:
@@ -99,10 +104,11 @@ def main(count: int, scratch: str) -> None:
     try:
         with _telling_errors(tell):
             import_module("flows.clusters.dask_workers")
+            import_module("flows.clusters.nodes")
             import_module("flows.stages")
             import_module("saliency_tasks.kernel").load_runtime()
-            if scheduler := sys.stdin.readline().strip():
-                keep_running(count, scheduler, tell)
+            if invitation := sys.stdin.readline().strip():
+                keep_running(count, invitation, tell)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         os.killpg(os.getpid(), signal.SIGKILL)  # along with whatever the models have started

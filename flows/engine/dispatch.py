@@ -13,7 +13,8 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from flows.engine.failures import HOPELESS_COUNT
-from flows.engine.workers import Graph, WorkerDied, Workers
+from flows.engine.watchdog import WorkerDied
+from flows.engine.workers import Graph, Workers
 
 BATCHES_PER_SLOT = 2  # one running, and one ready to
 PARTS = 8  # a hang costs a whole deadline at each split, so halves would take too many

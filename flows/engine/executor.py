@@ -1,7 +1,7 @@
 """Running batches on the workers, and keeping account of what became of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -18,7 +18,8 @@ from flows.engine.progress import Listeners
 from flows.engine.samples import Files, Samples
 from flows.engine.sources import LIGHT, light_keys, shelf_of
 from flows.engine.tasks import Kit, Receipt
-from flows.engine.workers import Graph, WorkerDied, Workers
+from flows.engine.watchdog import DEADLINE, FATAL, WorkerDied, fatal_reason
+from flows.engine.workers import Graph, Workers
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
 from storage.cache import Keys, Store
@@ -43,11 +44,12 @@ class Executor:
     lights: Sequence[Light]
     workers: Workers
     batch_bytes: float | None = None
-    deadline: float | None = None
+    deadline: float | None = DEADLINE
     read_only: bool = False  # for planning
     progress: Listeners = field(default_factory=Listeners)
     failures: Failures = field(default_factory=Failures)
     tally: Tally = field(default_factory=Tally)
+    earlier_failures: Mapping[int, Failure] = field(default_factory=dict)  # of a finished run
 
     @cached_property
     def key_parts(self) -> dict[str, Keys]:
@@ -73,6 +75,8 @@ class Executor:
 
     def execute(self, plan: Plan, title: str) -> np.ndarray:
         """Run a plan. Returns the samples that must be planned again."""
+        if self._leave_out_known_crashes(plan):
+            return np.ones(len(self.samples), bool)
         stages = {stage.recipe: stage for stage in plan.steps}
         again = np.zeros(len(self.samples), bool)
         slots = self._slots()
@@ -145,8 +149,21 @@ class Executor:
             self.failures.add(row, stage.recipe, self._fatal(stage.name))
         return bool(suspects)
 
+    def _leave_out_known_crashes(self, plan: Plan) -> bool:
+        """Fail, untried, what the finished run found to end workers. Returns whether any was."""
+        crashes = [
+            (row, stage.recipe, failure)
+            for row, failure in self.earlier_failures.items()
+            if failure.reason.startswith(FATAL)
+            for stage, step in plan.steps.items()
+            if stage.name == failure.stage and step.compute[row].any()
+        ]
+        for crash in crashes:
+            self.failures.add(*crash)
+        return bool(crashes)
+
     def _fatal(self, stage: str) -> Failure:
-        return Failure(stage, f"it crashed its worker, or hung it for {self.deadline or 0:g} s")
+        return Failure(stage, fatal_reason(self.deadline))
 
     def _slots(self) -> int:
         self.workers.start()
@@ -162,5 +179,5 @@ class Executor:
         row, failure = self.failures.commonest()
         return NearlyAllFailed(
             f"{len(self.failures.first)} of {out_of} images failed, most of them in "
-            f"{failure.stage} as {self.samples.own.url(row)} did: {failure.reason}"
+            f"{failure.stage} as {self.samples.own.shown(row)} did: {failure.reason}"
         )

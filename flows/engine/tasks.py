@@ -1,5 +1,6 @@
 """What runs on a worker: one stage over one batch."""
 
+import secrets
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 
 from flows.engine.failures import describe
 from flows.engine.sources import LIGHT, File, Loader, is_lit, keys_of, shelf_of
-from flows.engine.watchdog import watched
+from flows.engine.watchdog import end_worker, watched
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
 from storage.cache import DamagedPack, Keys, Pack, Store
@@ -21,6 +22,7 @@ from storage.errors import StorageFault
 from storage.overlap import overlapped
 
 ATTEMPTS = 3  # at an error that may pass
+_THIS_PROCESS = secrets.token_hex(8)  # not its number, which two containers may share
 
 Variant: TypeAlias = tuple[int, int]  # numbers of a sample in the batch, and of a light
 
@@ -34,6 +36,9 @@ class Delivery(NamedTuple):
 
 class Sink(Protocol):
     """Takes a batch's results on the worker. It may be given the same ones again."""
+
+    def for_rows(self, rows: np.ndarray) -> "Sink":
+        """The sink that travels with one batch, and holds only what its rows need."""
 
     def __call__(self, results: Iterator[Delivery]) -> None: ...
 
@@ -66,7 +71,8 @@ class Step:
 
     def for_rows(self, rows: np.ndarray) -> "Step":
         packs = None if self.packs is None else self.packs[rows]
-        return Step.of(self.compute[rows], self.keep[rows], packs, self.pack_ids, self.sink)
+        sink = self.sink and self.sink.for_rows(rows)
+        return Step.of(self.compute[rows], self.keep[rows], packs, self.pack_ids, sink)
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,12 @@ class Kit:
     store: Store
     stages: Mapping[str, Stage]  # by recipe
     deadline: float | None = None
+    driver: str = field(default_factory=lambda: _THIS_PROCESS)
+
+    def check_memory(self, error: BaseException) -> None:
+        """End a worker that has run out of memory, unless it is a thread of the driver."""
+        if isinstance(error, MemoryError) and self.driver != _THIS_PROCESS:
+            end_worker()
 
 
 @dataclass(frozen=True)
@@ -124,11 +136,19 @@ def close_batch(*last: Output) -> dict[str, Receipt]:
 
 def run_step(recipe: str, batch: Batch, *inputs: Output) -> Output:
     kit = batch.kit()
+    try:
+        return _run_step(kit, recipe, batch, inputs)
+    except MemoryError as error:  # in reading or writing a pack, or in a sink
+        kit.check_memory(error)
+        raise
+
+
+def _run_step(kit: Kit, recipe: str, batch: Batch, inputs: Sequence[Output]) -> Output:
     stage, step, receipt = kit.stages[recipe], batch.steps[recipe], Receipt()
     receipts = {**close_batch(*inputs), recipe: receipt}
     start = time.perf_counter()
     values: dict[Variant, Any] = {}
-    results = _compute(stage, batch, inputs, receipt, kit.deadline)
+    results = _compute(stage, batch, inputs, receipt, kit)
     if not step.sink:
         values = dict(results)
         if kept := [variant for variant in values if step.keep[variant]]:
@@ -146,7 +166,7 @@ def run_step(recipe: str, batch: Batch, *inputs: Output) -> Output:
 
 
 def _compute(
-    stage: Stage, batch: Batch, inputs: Sequence[Output], receipt: Receipt, deadline: float | None
+    stage: Stage, batch: Batch, inputs: Sequence[Output], receipt: Receipt, kit: Kit
 ) -> Generator[tuple[Variant, Any], None, None]:
     """Leaves out variants whose inputs failed, and records those that fail here."""
     if not batch.steps[stage.recipe].compute.any():  # a step that only reads is given no inputs
@@ -157,7 +177,7 @@ def _compute(
     if isinstance(stage, Loader):
         files = batch.files[stage.inputs[0].name]
         arguments[0] = _fetching_ahead(files, [sample for sample, _ in variants])
-    with watched(deadline) as renew:
+    with watched(kit.deadline) as renew:
         for sample, light in variants:
             renew()
             try:
@@ -169,6 +189,7 @@ def _compute(
             except StorageFault:
                 raise
             except BaseException as error:  # a model may call sys.exit
+                kit.check_memory(error)
                 receipt.failed.setdefault(int(batch.rows[sample]), describe(error))
             else:
                 receipt.computed += 1

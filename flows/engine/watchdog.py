@@ -1,6 +1,6 @@
-"""Ending a worker that is stuck on one image, even in C code that holds the GIL.
+"""Ending a worker that is out of memory, or stuck on one image, even in C code that holds the GIL.
 
-To the driver that looks like any other crash, so one mechanism finds the image in both cases.
+To the driver that looks like any other crash, so one mechanism finds the image in every case.
 """
 
 import faulthandler
@@ -9,12 +9,28 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
+DEADLINE = 120.0  # seconds for one image in one stage, unless a job says otherwise
 SLACK = 0.25  # seconds: arming the timer starts a thread, so it is not done for every image
+FATAL = "it crashed its worker"  # how such a reason starts, in the tables of earlier runs too
 
 _lock = threading.Lock()
 _expiries: dict[int, float] = {}  # by thread, since a process has only one timer
 _nowhere = os.open(os.devnull, os.O_WRONLY)
+
+
+class WorkerDied(Exception):
+    """A worker was lost while it had a task. Its argument names the task, if that is known."""
+
+
+def fatal_reason(deadline: float | None) -> str:
+    return f"{FATAL}, ran it out of memory, or hung it for {deadline or 0:g} s"
+
+
+def end_worker() -> NoReturn:
+    """After a `MemoryError`. What filled the memory may stay, and fail the images that follow."""
+    os._exit(1)
 
 
 @contextmanager

@@ -21,10 +21,6 @@ class Graph(NamedTuple):
     result: Any  # a key of `tasks`
 
 
-class WorkerDied(Exception):
-    """A worker was lost while it had a task of the graph. Its argument names the task."""
-
-
 class Workers(Protocol):
     @property
     def slots(self) -> int:
@@ -36,13 +32,14 @@ class Workers(Protocol):
     def share(self, kit: Kit) -> AbstractContextManager[Callable[[], Kit]]:
         """A light stand-in that gives the kit on any worker."""
 
-    def submit(self, graph: Graph) -> Future[Any]: ...
+    def submit(self, graph: Graph) -> Future[Any]:
+        """The future fails with `WorkerDied` if a worker is lost while it has one of the tasks."""
 
     def close(self) -> None: ...
 
 
 class Pool:
-    """An executor's threads or processes: no scheduler to start, but no protection from a hang."""
+    """An executor's threads or processes: no scheduler to start. Only processes survive a crash."""
 
     def __init__(self, executor: Executor, slots: int = CPU_COUNT) -> None:
         self._executor, self.slots = executor, slots
@@ -52,12 +49,12 @@ class Pool:
 
     @contextmanager
     def share(self, kit: Kit) -> Iterator[Callable[[], Kit]]:
-        unwatched = replace(kit, deadline=None)
         if isinstance(self._executor, ThreadPoolExecutor):
+            unwatched = replace(kit, deadline=None)
             yield lambda: unwatched
             return
         with NamedTemporaryFile(prefix="saliency-") as file:
-            cloudpickle.dump(unwatched, file)
+            cloudpickle.dump(kit, file)
             file.flush()
             yield partial(_load_kit, file.name)
 

@@ -7,9 +7,11 @@ from typing import TypeVar
 
 import cloudpickle
 
+from flows.engine.progress import Listeners
 from flows.errors import BadSettings
 from flows.job_run import JobRun
 from flows.orchestration.server import PrefectServer
+from storage.folder.redaction import without_secrets
 
 Value = TypeVar("Value")
 
@@ -24,7 +26,9 @@ def run_as_flow(
         job_run.warm_up()
         from flows.orchestration.client import call_in_flow
 
-        return call_in_flow(server.url(), name, job_run.out.url.rpartition("/")[2], body)
+        run_name = without_secrets(job_run.out.url).rpartition("/")[2]
+        note = Listeners(job_run.engine.progress).note  # without the flow's, which ends with it
+        return call_in_flow(server.api(), name, run_name, body, note)
 
 
 def _refuse_unpicklable_methods(job_run: JobRun) -> None:

@@ -26,6 +26,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from flows.children import answer, end_with_parent
 from flows.orchestration.flow import run_job_file
+from storage.folder.redaction import without_secrets
 
 GRACE_SECONDS = 10  # for a run to be cancelled in good order
 POLL_SECONDS = 2
@@ -45,7 +46,7 @@ async def serve(*, name: str, job_file: str, cron: str, timezone: str, own_serve
     deployment_id = await runner.aadd_deployment(deployment)
     if own_server:
         await _clear_killed_runs(deployment_id)
-    answer(1, f"{PREFECT_UI_URL.value()}/deployments/deployment/{deployment_id}")
+    answer(1, without_secrets(f"{PREFECT_UI_URL.value()}/deployments/deployment/{deployment_id}"))
     os.dup2(2, 1)  # the parent reads no further
     await runner.start()
 

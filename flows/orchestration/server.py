@@ -2,18 +2,33 @@
 
 import os
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 from urllib.request import getproxies, proxy_bypass
 
 from flows import children
+from flows.clusters.keys import new_password
 from flows.errors import RunFailed
 
 HOST = "127.0.0.1"
 SLOW_SCAN_SECONDS = 0.7
+
+
+class Api(NamedTuple):
+    """The way into a Prefect server."""
+
+    url: str
+    password: str | None
+
+    def environment(self) -> dict[str, str]:
+        """For another process. Unlike its arguments, other users cannot read that."""
+        password = {"PREFECT_API_AUTH_STRING": self.password} if self.password else {}
+        return {"PREFECT_API_URL": self.url, **password}
 
 
 def listen(port: int = 0) -> socket.socket:
@@ -24,31 +39,27 @@ def listen(port: int = 0) -> socket.socket:
 
 
 def own_environment() -> dict[str, str]:
-    """This process's, without what the user has set for another server. A password applies."""
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
-    if password := os.environ.get("PREFECT_API_AUTH_STRING"):
-        environment["PREFECT_API_AUTH_STRING"] = password
-        environment["PREFECT_SERVER_API_AUTH_STRING"] = password
-    return environment
+    """This process's, without what the user has set for another server."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
 
 
 class OwnServer:
     """Making one starts `server_process`, which takes over the socket, and does not wait for it."""
 
-    def __init__(self, listener: socket.socket, home: str, *, lasting: bool) -> None:
-        self._home, self._port = home, listener.getsockname()[1]
+    def __init__(self, listener: socket.socket, home: str, password: str, *, lasting: bool) -> None:
+        self._home, self._password, self._port = home, password, listener.getsockname()[1]
         with listener:
             self.process = children.spawn(
                 "flows.orchestration.server_process",
                 str(listener.fileno()),
                 home,
                 "lasting" if lasting else "passing",
-                environment=own_environment(),
+                environment=own_environment() | {"PREFECT_SERVER_API_AUTH_STRING": password},
                 inherits=[listener.fileno()],
             )
 
-    def url(self) -> str:
-        """Its API's address, once it answers there."""
+    def api(self) -> Api:
+        """Waits until it answers."""
         if (proxies := getproxies()) and not proxy_bypass(HOST):  # Prefect's clients obey proxies
             os.environ["no_proxy"] = f"{proxies.get('no', '')},{HOST}".lstrip(",")
         try:
@@ -60,31 +71,40 @@ class OwnServer:
                 f"Prefect's server did not start on its database in {self._home}: "
                 "see why above, or set PREFECT_API_URL to use a server of yours"
             ) from None
-        return f"http://{HOST}:{self._port}/api"
+        return Api(f"http://{HOST}:{self._port}/api", self._password)
 
     def close(self) -> None:
         children.stop(self.process)
 
 
 class PrefectServer:
-    """The server of one run: that of `PREFECT_API_URL`, or else one that is started on demand."""
+    """The server of one run: the user's, or else one that is started on demand."""
 
     def __init__(self) -> None:
-        self._users_url = os.environ.get("PREFECT_API_URL", "")
         self._own: OwnServer | None = None
         self._cleanup = ExitStack()
+        # Prefect's import takes as long as a server's start. Until it is done, a profile cannot
+        # be read, and so a server of our own is started on the chance that it is needed.
+        imported = "prefect.context" in sys.modules
+        self._may_need_own = _needs_own() if imported else not os.environ.get("PREFECT_API_URL")
 
     def start(self) -> None:
         """Does not wait, so that work can go on meanwhile."""
-        if not (self._users_url or self._own):
+        if self._may_need_own and not self._own:
             # The store is the record of what is done, so this server's database is thrown away.
             home = self._cleanup.enter_context(TemporaryDirectory(prefix="saliency-prefect-"))
-            self._own = OwnServer(listen(), home, lasting=False)
+            self._own = OwnServer(listen(), home, new_password(), lasting=False)
             self._cleanup.callback(self._own.close)
 
-    def url(self) -> str:
+    def api(self) -> Api | None:
+        """None inside a flow or task of the user's, whose server the run shares."""
         self.start()
-        return self._own.url() if self._own else self._users_url
+        from flows.orchestration.client import is_nested, users_api
+
+        if self._own and _needs_own():
+            return self._own.api()
+        self.close()
+        return None if is_nested() else users_api()
 
     @contextmanager
     def starting_if_slow(self) -> Iterator[None]:
@@ -99,6 +119,12 @@ class PrefectServer:
 
     def close(self) -> None:
         self._cleanup.close()
+
+
+def _needs_own() -> bool:
+    from flows.orchestration.client import is_nested, users_api
+
+    return not (is_nested() or users_api())
 
 
 def prefect_server() -> closing[PrefectServer]:

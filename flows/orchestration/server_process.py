@@ -61,7 +61,7 @@ async def _create_tables() -> None:
     database = provide_database_interface()
     async with (await database.engine()).begin() as connection:
         for table in database.Base.metadata.tables.values():
-            await connection.execute(CreateTable(table))
+            await connection.execute(CreateTable(table, if_not_exists=True))
             for index in table.indexes:
                 if index.unique:  # the others only speed up a large database
                     await connection.execute(CreateIndex(index, if_not_exists=True))

@@ -18,17 +18,23 @@ from zoneinfo import available_timezones
 
 import xxhash
 from prefect.client.schemas.schedules import CronSchedule
+from prefect.settings import get_current_settings
 
 from flows import children, interrupts
+from flows.clusters.keys import new_password, write_secret
 from flows.engine.progress import Listener
 from flows.errors import BadSettings, RunFailed
 from flows.job_run import JobRun
-from flows.orchestration.client import connected
+from flows.orchestration.client import connected, retried_statuses, users_api
+from flows.orchestration.flow import JOB_VARIABLE
 from flows.orchestration.server import OwnServer, listen, own_environment
 from flows.settings import load_job
 from storage.folder import absolute
+from storage.folder.redaction import without_secrets
 
 USUAL_PORT = 4200
+PASSWORD_FILE = "password"
+RETRIES = 8  # whose waits double, and so bridge some 8 minutes without the user's server
 
 
 def serve(
@@ -45,30 +51,45 @@ def serve(
     if not job_file.lower().endswith(".toml"):
         raise BadSettings(f"{job_file} is not a job file: give a .toml, such as a run's job.toml")
     _check_schedule(cron, timezone)
-    users_url = os.environ.get("PREFECT_API_URL")
-    if users_url and (port is not None or state):
-        raise BadSettings("--port and --state are for a server of our own: unset PREFECT_API_URL")
+    if (api := users_api()) and (port is not None or state):
+        raise BadSettings(
+            "--port and --state are for a server of our own: set PREFECT_API_URL to nothing"
+        )
     JobRun(load_job(job_file), [progress])  # checks the job
-    name = _deployment_name(job_file)
+    shown = without_secrets(job_file)
+    name = _deployment_name(shown)
     interrupts.lift_time_limit()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds, as Ctrl-C does
     with ExitStack() as stack:
-        processes, environment = {}, dict(os.environ)
-        if users_url:
-            stack.enter_context(connected(users_url))
+        processes = {}
+        if api:
+            stack.enter_context(connected(api))
+            environment = dict(os.environ) | _patience()
         else:
             home = Path(absolute(state)) if state else _usual_home(name)
             server = stack.enter_context(_lasting_server(home, port))
-            processes["server"], url = server.process, server.url()
-            environment = own_environment() | {"PREFECT_API_URL": url, "PREFECT_HOME": str(home)}
+            processes["server"] = server.process
+            environment = own_environment() | server.api().environment()
+            environment["PREFECT_HOME"] = str(home)
             progress.note(f"Prefect's database: {home}")
-        schedule = {"name": name, "job_file": job_file, "cron": cron, "timezone": timezone}
-        runner = stack.enter_context(_runner(schedule | {"own_server": not users_url}, environment))
+            progress.note(f"The UI's password is in {home / PASSWORD_FILE}")
+        environment[JOB_VARIABLE] = job_file
+        schedule = {"name": name, "job_file": shown, "cron": cron, "timezone": timezone}
+        runner = stack.enter_context(_runner(schedule | {"own_server": not api}, environment))
         if not (page := runner.stdout and runner.stdout.readline().strip()):
             raise RunFailed("Prefect did not take the deployment: see why above")
-        print(f"Serving {job_file} at {cron!r} ({timezone}). Ctrl-C stops it.")
+        print(f"Serving {shown} at {cron!r} ({timezone}). Ctrl-C stops it.")
         print(f"Prefect's UI: {page}", flush=True)
         _watch(processes | {"runner": runner})
+
+
+def _patience() -> dict[str, str]:
+    """Settings with which the runner and its runs wait for a server that restarts."""
+    retries = max(RETRIES, get_current_settings().client.max_retries)
+    return {
+        "PREFECT_CLIENT_MAX_RETRIES": str(retries),
+        "PREFECT_CLIENT_RETRY_EXTRA_CODES": ",".join(map(str, retried_statuses())),
+    }
 
 
 def _watch(processes: dict[str, Popen[str]]) -> NoReturn:
@@ -108,7 +129,10 @@ def _lasting_server(home: Path, port: int | None) -> Iterator[OwnServer]:
             except BlockingIOError:
                 message = f"another `saliency serve` is using {home}: stop it first"
                 raise BadSettings(message) from None
-            with closing(OwnServer(listener, str(home), lasting=True)) as server:
+            chosen = get_current_settings().api.auth_string
+            password = (chosen and chosen.get_secret_value()) or new_password()
+            write_secret(home / PASSWORD_FILE, password)
+            with closing(OwnServer(listener, str(home), password, lasting=True)) as server:
                 yield server
 
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import distributed
 import pytest
 
+from flows.clusters import admission
 from flows.clusters.release import PACKAGES
 from flows.errors import BadSettings, RunFailed
 from flows.job_run import JobRun
@@ -164,6 +165,14 @@ def test_an_unfit_worker_that_joins_later_writes_nothing(cluster, job, path, req
         )
     assert f"Waiting for workers: {cluster.address} has none yet." in notes
     assert not shelf_names(Store(job["out"] / "store"))
+
+
+def test_a_driver_on_another_python_sends_no_code(cluster, job, monkeypatch):
+    monkeypatch.setattr(admission, "PYTHON", "3.99")
+    for sender in ("run", "run_on_scheduler", "register_plugin", "set_metadata", "get"):
+        monkeypatch.setattr(distributed.Client, sender, lambda *_, **__: pytest.fail("it was sent"))
+    with pytest.raises(RunFailed, match=r"the scheduler at \S+ has Python 3\.\d+, not 3\.99"):
+        run_on_cluster(**job, scheduler=cluster.address)
 
 
 def test_the_tls_files_of_another_cluster_are_refused(cluster, job, tmp_path):

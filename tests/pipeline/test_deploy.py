@@ -4,18 +4,15 @@ import json
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
-import httpx
-import jsonschema
 import pytest
 import yaml
 
 from flows.settings import load_job
 from tests.clusters import ROOT
 from tests.jobs import summary_of, write_dataset
-from tests.servers import lacking, require
+from tests.servers import require
 
 DEPLOY = ROOT / "deploy"
 PASSWORDS = {"POSTGRES_PASSWORD": "one", "PREFECT_PASSWORD": "two", "S3_PASSWORD": "three"}
@@ -54,31 +51,31 @@ def test_compose_has_no_default_password(name):
 @pytest.fixture(scope="module")
 def manifests():
     built = run(require("kubectl"), "kustomize", DEPLOY / "kubernetes").stdout
-    return {manifest["kind"]: manifest for manifest in yaml.safe_load_all(built)}
+    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(built)}
 
 
-def closed(schema):
-    """Kubernetes drops the fields that a schema does not know. Here they are errors."""
-    for inner in [*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])]:
-        closed(inner)
-    if "properties" in schema:
-        schema.setdefault("additionalProperties", False)
-    return schema
+def test_a_new_tag_replaces_the_scheduler_and_the_workers_with_the_driver(manifests):
+    scheduler, worker = (
+        manifests["Deployment", f"saliency-{role}"] for role in ("scheduler", "worker")
+    )
+    driver = manifests["CronJob", "saliency-nightly"]["spec"]["jobTemplate"]
+    pods = [each["spec"]["template"] for each in (scheduler, worker, driver)]
+    [image] = {container["image"] for pod in pods for container in pod["spec"]["containers"]}
+    assert image != "saliency-flows"
+    assert scheduler["spec"]["strategy"] == worker["spec"]["strategy"] == {"type": "Recreate"}
 
+    def selected(labels):
+        return [labels.items() <= pod["metadata"]["labels"].items() for pod in pods]
 
-def test_the_dask_cluster_fits_the_operators_schema(manifests):
-    package = find_spec("dask_kubernetes") or lacking("dask-kubernetes is not installed")
-    file = next(Path(package.origin).parent.rglob("crds/daskcluster.yaml"))
-    [version] = yaml.load(file.read_text(), yaml.CSafeLoader)["spec"]["versions"]
-    schema = closed(version["schema"]["openAPIV3Schema"]["properties"]["spec"])
-    spec = manifests["DaskCluster"]["spec"]
-    jsonschema.Draft4Validator(schema).validate(spec)
-
-    [worker] = spec["worker"]["spec"]["containers"]
-    [driver] = manifests["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
-    assert worker["image"] == driver["image"] != "saliency-flows"
-    assert load_job(DEPLOY / "kubernetes/job.toml").scheduler in worker["args"]
-    assert spec["scheduler"]["service"]["type"] == "ClusterIP"
+    service = manifests["Service", "saliency-scheduler"]["spec"]
+    assert (service["type"], selected(service["selector"])) == ("ClusterIP", [True, False, False])
+    assert selected(worker["spec"]["selector"]["matchLabels"]) == [False, True, False]
+    assert all(
+        selected(manifests["NetworkPolicy", "saliency"]["spec"]["podSelector"]["matchLabels"])
+    )
+    address = load_job(DEPLOY / "kubernetes/job.toml").scheduler
+    assert address == f"tls://saliency-scheduler:{service['ports'][0]['port']}"
+    assert address in pods[1]["spec"]["containers"][0]["args"]
 
 
 def leaves(value, path=()):
@@ -88,16 +85,16 @@ def leaves(value, path=()):
     return {leaf for key, inner in items for leaf in leaves(inner, (*path, key))}
 
 
-@pytest.mark.parametrize("kind", ["CronJob", "NetworkPolicy"])
-def test_kubernetes_knows_every_field(manifests, kind):
+def test_kubernetes_knows_every_field(manifests):
     """Decoding into its own types drops any other."""
-    command = [require("kubectl-convert"), "--local", "--validate=false", "-f", "-", "-o", "json"]
-    command += ["--output-version", manifests[kind]["apiVersion"]]
-    decoded = run(*command, input=json.dumps(manifests[kind]), env={"KUBECONFIG": os.devnull})
-    assert leaves(manifests[kind]) <= leaves(json.loads(decoded.stdout)["items"][0])
+    for manifest in manifests.values():
+        command = [require("kubectl-convert"), "--local", "--validate=false", "-f", "-"]
+        command += ["-o", "json", "--output-version", manifest["apiVersion"]]
+        decoded = run(*command, input=json.dumps(manifest), env={"KUBECONFIG": os.devnull})
+        assert leaves(manifest) <= leaves(json.loads(decoded.stdout)["items"][0])
 
 
-def test_prefect_yaml_deploys_and_a_worker_runs_it(tmp_path, running_prefect):
+def test_prefect_yaml_deploys_and_a_worker_runs_it(tmp_path, running_prefect, prefect_http):
     write_dataset(tmp_path / "data", 3)
     job = tmp_path / "job.toml"
     job.write_text('images = "data"\nout = "out"\nmethods = ["centre"]\nworkers = 1\n')
@@ -108,12 +105,11 @@ def test_prefect_yaml_deploys_and_a_worker_runs_it(tmp_path, running_prefect):
 
     prefect("work-pool", "create", "saliency", "--type", "process")
     prefect("deploy", "--all", "--prefect-file", DEPLOY / "prefect.yaml")
-    with httpx.Client(base_url=running_prefect, timeout=60, trust_env=False) as api:
-        deployment = api.get("/deployments/name/saliency/nightly").json()
-        assert deployment["global_concurrency_limit"]["limit"] == 1
-        assert deployment["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
-        assert deployment["schedules"][0]["schedule"]["cron"] == "0 2 * * *"
-        flow_run = api.post(f"/deployments/{deployment['id']}/create_flow_run", json={}).json()
-        prefect("worker", "start", "--pool", "saliency", "--run-once")
-        assert api.get(f"/flow_runs/{flow_run['id']}").json()["state_type"] == "COMPLETED"
+    deployment = prefect_http.get("/deployments/name/saliency/nightly").json()
+    assert deployment["global_concurrency_limit"]["limit"] == 1
+    assert deployment["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
+    assert deployment["schedules"][0]["schedule"]["cron"] == "0 2 * * *"
+    flow_run = prefect_http.post(f"/deployments/{deployment['id']}/create_flow_run", json={}).json()
+    prefect("worker", "start", "--pool", "saliency", "--run-once")
+    assert prefect_http.get(f"/flow_runs/{flow_run['id']}").json()["state_type"] == "COMPLETED"
     assert summary_of(tmp_path / "out")["computed"]["centre"] == 3

@@ -11,7 +11,8 @@ import pytest
 from flows.clusters.local import LocalWorkers
 from flows.engine.dispatch import dispatch
 from flows.engine.failures import HOPELESS_COUNT, NearlyAllFailed
-from flows.engine.workers import Graph, WorkerDied
+from flows.engine.watchdog import WorkerDied
+from flows.engine.workers import Graph
 from flows.errors import RunFailed
 from storage.cache.garbage import collect_garbage
 from storage.errors import StorageFault

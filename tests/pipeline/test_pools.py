@@ -1,20 +1,23 @@
 """`detect`, `score` and `export` on so many pictures that they use processes."""
 
-import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from flows.cli import exit_status
 from flows.clusters import pools
+from flows.clusters.local import LocalWorkers
+from flows.engine.failures import NearlyAllFailed
+from flows.engine.watchdog import WorkerDied
+from flows.engine.workers import Pool
 from storage.folder import Folder
 from storage.outputs import read_parquet
-from tests.jobs import SALIENCY, run_directly, write_dataset
-from tests.trials import wait_until
-
-pytestmark = pytest.mark.skipif(os.cpu_count() == 1, reason="one core gets no processes")
+from tests import faulty_model
+from tests.jobs import SALIENCY, run_directly, saliency, write_dataset
+from tests.trials import Trial, wait_until
 
 MODEL = """
 import multiprocessing, os, pathlib, time
@@ -22,6 +25,16 @@ import multiprocessing, os, pathlib, time
 def predict(image):
     if multiprocessing.parent_process():
         {}
+    return image[..., 0] / 255
+"""
+# What it takes for one image it never gives back.
+GREEDY_MODEL = """
+import os
+
+def predict(image):
+    if len(image) == 30 or "FULL" in os.environ:
+        os.environ["FULL"] = "yes"
+        raise MemoryError
     return image[..., 0] / 255
 """
 
@@ -68,10 +81,15 @@ def detect_many(folder, in_a_worker):
     )
 
 
-def test_a_crash_is_one_line(tmp_path):
-    with detect_many(tmp_path, "os._exit(0)") as driver:
-        (line,) = driver.communicate(timeout=60)[1].splitlines()
-    assert driver.returncode == 1 and "a worker process crashed" in line
+@pytest.mark.parametrize("fault", ["os._exit(0)", "raise MemoryError"])
+def test_a_crash_in_detect_costs_one_image(tmp_path, fault):
+    write_dataset(tmp_path, 3)
+    write_dataset(tmp_path, [1], shape=(30, 64))
+    (tmp_path / "model.py").write_text(MODEL.format(f"if len(image) == 30: {fault}"))
+    images, options = (tmp_path / "images").iterdir(), ["-m", "model.py:predict", "--out", "maps"]
+    done = saliency("detect", *images, *options, cwd=tmp_path, status=3)
+    assert "crashed its worker" in done.stdout + done.stderr
+    assert sorted(pictures_in(tmp_path / "maps")) == ["0000.png", "0002.png"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -83,3 +101,51 @@ def test_busy_workers_end_with_the_command(tmp_path, number):
         errors = driver.communicate(timeout=60)[1]  # which waits for all that hold the pipe
     assert workers
     assert number == signal.SIGKILL or (driver.returncode, errors) == (130, "")
+
+
+def test_an_image_that_the_run_isolated_is_not_tried_again(tmp_path):
+    data = write_dataset(tmp_path / "data", 3)
+    write_dataset(data, [3], shape=(faulty_model.HARD_EXIT, 64))
+    trial = Trial(tmp_path, data)
+    assert trial.run(workers=LocalWorkers(1)).details["failed"] == 1
+    calls = trial.calls()
+    saliency("export", trial.out, "-w", "masks", env=trial.environment, status=3)
+    assert trial.calls() == calls
+    exported = [name.split("/")[1] for name in pictures_in(trial.out / "exports")]
+    assert sorted(exported) == ["ft"] * 4 + ["predict"] * 3
+
+
+def test_a_worker_that_ran_out_of_memory_is_replaced(tmp_path):
+    data = write_dataset(tmp_path / "data", 5)
+    write_dataset(data, [1], shape=(30, 64))
+    (tmp_path / "model.py").write_text(GREEDY_MODEL)
+    method, workers = f"{tmp_path}/model.py:predict", LocalWorkers(1)
+    result = run_directly(data, methods=method, out=tmp_path / "out", workers=workers)
+    [(image, reason)] = result.failures[["image", "reason"]].values
+    assert image == "0001.png" and "out of memory" in reason
+
+
+def test_a_hang_in_a_pool_costs_one_row(tmp_path):
+    data = write_dataset(tmp_path / "data", 1)
+    write_dataset(data, [1], shape=(30, 64))
+    (tmp_path / "model.py").write_text(MODEL.format("if len(image) == 30: time.sleep(600)"))
+    job = {"methods": f"{tmp_path}/model.py:predict", "out": tmp_path / "out", "deadline": 2}
+    (data / "masks").rename(tmp_path / "unused")  # so that nothing compiles against the deadline
+    with pools.pool_for(2, 2, seconds_each=0, risky=True) as pool:
+        result = run_directly(data, workers=Pool(pool, 2), **job)
+    assert result.failures["image"].tolist() == ["images/0001.png"]
+
+
+def test_workers_that_always_die_end_detect_early():
+    class Dying(ThreadPoolExecutor):
+        def submit(self, *_):
+            return super().submit(die)
+
+    def die():
+        deaths.append(1)
+        raise WorkerDied
+
+    deaths = []
+    with Dying(1) as pool, pytest.raises(NearlyAllFailed, match="crashed its worker"):
+        pools.failures_of(pool, print, [()] * 10_000)
+    assert len(deaths) < 100

@@ -4,33 +4,30 @@ import json
 import re
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
 import httpx
 import psutil
 import pytest
+import tomli_w
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from flows.cli import exit_status
-from tests.clusters import background, eventually, have_ended
+from flows.orchestration.server import OwnServer, listen
+from tests.clusters import (
+    HELD_MODEL,
+    background,
+    check_hidden,
+    eventually,
+    have_ended,
+    knock_everywhere,
+)
 from tests.jobs import SALIENCY, saliency, write_dataset
-from tests.servers import free_ports
+from tests.servers import free_ports, web_server
 
 EVERY_FOUR_SECONDS, YEARLY = "* * * * * */4", "0 0 29 2 *"
-
-# It keeps its run going for as long as a file exists, and says in which process.
-MODEL = """
-import os, pathlib, time
-
-def predict(image):
-    folder = pathlib.Path(os.environ["SIGNALS"])
-    while (folder / "hold").exists() and image.shape == (48, 64, 3):  # not on a trial picture
-        (folder / f"held-{os.getpid()}").touch()
-        time.sleep(0.1)
-    return image.max(axis=2) / 255
-"""
 
 
 @pytest.fixture
@@ -39,21 +36,26 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("SIGNALS", str(tmp_path))
     write_dataset(tmp_path / "data", 4)
-    (tmp_path / "model.py").write_text(MODEL)
+    (tmp_path / "model.py").write_text(HELD_MODEL)
     job = 'images = "data"\nout = "out"\nworkers = 1\nmethods = ["model.py:predict"]\n'
     (tmp_path / "job.toml").write_text(job)
     return tmp_path
 
 
 @contextmanager
-def serving(home, cron):
-    command = [*SALIENCY, "serve", home / "job.toml", "--cron", cron, "--port", 0]
+def serving(home, cron, *, job=None, users_password=None):
+    command = [*SALIENCY, "serve", job or home / "job.toml", "--cron", cron]
+    command += [] if users_password else ["--port", 0]
     (temporary := home / "tmp").mkdir(exist_ok=True)
     options = {"env": {"TMPDIR": temporary}, "stdout": subprocess.PIPE, "text": True}
     with background(*command, **options) as process:
         said = process.stdout.readline() + process.stdout.readline()
-        url, deployment = re.search(r"(http://127.0.0.1:\d+)/\S+/([\w-]+)", said).groups()
-        with httpx.Client(base_url=f"{url}/api", timeout=60, trust_env=False) as api:
+        url, deployment = re.search(r"UI: (http://127.0.0.1:\d+)/\S+/([\w-]+)", said).groups()
+        password = (
+            users_password or next(home.glob("state/saliency/*/password")).read_text().strip()
+        )
+        auth = tuple(password.split(":"))
+        with httpx.Client(base_url=f"{url}/api", auth=auth, timeout=60, trust_env=False) as api:
 
             def post(path, **body):
                 return api.post(path, json=body).raise_for_status().json()
@@ -63,7 +65,14 @@ def serving(home, cron):
                 return post("/flow_runs/filter", flow_runs=having, sort="START_TIME_ASC")
 
             yield SimpleNamespace(
-                process=process, url=url, api=api, post=post, runs=runs, deployment=deployment
+                process=process,
+                url=url,
+                api=api,
+                post=post,
+                runs=runs,
+                deployment=deployment,
+                password=password,
+                said=said,
             )
     assert not list(temporary.iterdir())
 
@@ -118,6 +127,9 @@ def test_cancelled_and_killed_runs_leave_no_process_and_block_no_other(home):
         assert "another `saliency serve` is using" in refused.stderr
 
         run, worker = start_run()
+        # The server, the run's scheduler and worker, and the runner's line to its runs.
+        assert knock_everywhere(serve.process) == ["401", "certificate", "certificate", "silent"]
+        check_hidden([serve.password, "PRIVATE KEY"], serve.process, home)
         serve.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
         eventually(lambda: serve.runs("CANCELLED") and have_ended([worker]), 60)
         release(home)
@@ -136,6 +148,45 @@ def test_cancelled_and_killed_runs_leave_no_process_and_block_no_other(home):
         serve.process.terminate()
         assert serve.process.wait(60) == 0
         eventually(lambda: have_ended(family), 10)
+
+
+def test_a_run_outlasts_a_restart_of_the_server_in_the_users_profile(home, monkeypatch):
+    [port], password = free_ports(1), "me:mine"
+    profile = {
+        "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+        "PREFECT_API_AUTH_STRING": password,
+    }
+    (home / "profiles.toml").write_text(tomli_w.dumps({"active": "a", "profiles": {"a": profile}}))
+    monkeypatch.setenv("PREFECT_PROFILES_PATH", str(home / "profiles.toml"))
+    job = {"images": f"{home}/data", "out": f"{home}/out", "methods": [f"{home}/model.py:predict"]}
+    (home / "job.toml").write_text(tomli_w.dumps(job | {"workers": 1}))
+    (home / "hold").touch()
+    (home / "database").mkdir()
+
+    def users_server():
+        server = OwnServer(listen(port), str(home / "database"), password, lasting=False)
+        server.api()
+        return closing(server)
+
+    def log():
+        return "".join(line["message"] for line in serve.post("/logs/filter"))
+
+    with web_server(home) as web, users_server() as first:
+        link = web.replace("://", "://me:HUSH@") + "/job.toml"
+        with serving(home, YEARLY, job=link, users_password=password) as serve:
+            serve.post(f"/deployments/{serve.deployment}/create_flow_run")
+            held_worker(home)
+            first.close()
+            with users_server():
+                eventually(lambda: "lease was not renewed" in log())
+                release(home)
+                [run] = eventually(lambda: serve.runs("COMPLETED"))
+                deployment = serve.api.get(f"/deployments/{serve.deployment}").json()
+                assert deployment["global_concurrency_limit"]["active_slots"] == 0
+                arguments = [child.cmdline() for child in serve.process.children()]
+                assert "HUSH" not in f"{run}{deployment}{log()}{serve.said}{arguments}"
+                serve.process.terminate()
+                assert serve.process.wait(60) == 0
 
 
 def check_other_origins_are_refused(serve):

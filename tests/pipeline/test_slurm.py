@@ -8,12 +8,23 @@ import tomllib
 from contextlib import ExitStack, contextmanager
 
 import dask
+import psutil
 import pytest
 import tomli_w
 
+from flows import children
+from flows.clusters import slurm_queue
 from flows.errors import BadSettings, RunFailed
 from flows.settings import make_job
-from tests.clusters import ROOT, Notes, background, eventually, isolated, run_on_cluster
+from tests.clusters import (
+    ROOT,
+    Notes,
+    background,
+    eventually,
+    isolated,
+    knock_everywhere,
+    run_on_cluster,
+)
 from tests.jobs import SALIENCY, run_directly, write_dataset
 from tests.servers import require
 
@@ -36,6 +47,13 @@ NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=64000
 PartitionName=batch Nodes=ALL Default=YES State=UP
 PartitionName=closed Nodes=ALL State=DOWN
 """
+# Stand-ins, since real clusters need an accounting database to find each other.
+ELSEWHERE = {
+    "sbatch": "echo '7;far'",
+    "squeue": """case "$* $SQUEUE_PARTITION" in
+        *'--clusters=far ') printf 'CLUSTER: far\\n7|PENDING|Resources\\n';; esac""",
+    "scancel": 'echo "$*" >> "$0.log"',
+}
 
 
 def slurm(*command):
@@ -91,6 +109,8 @@ def test_a_job_waits_in_the_queue_outlives_its_workers_and_leaves_none(tmp_path)
         job_run.identify()
         eventually(lambda: len(workers.client.nthreads()) == 2)
         assert all(address.startswith("tls://") for address in workers.client.nthreads())
+        for pid in workers.client.run(os.getpid).values():  # the job's workers and their nannies
+            assert knock_everywhere(psutil.Process(pid).parent()) == ["certificate"] * 4
         [key] = (folder / "slurm-logs").glob(".tls-*/*")
         assert not key.stat().st_mode & 0o077
         slurm("scancel", *queue())
@@ -129,6 +149,18 @@ def test_runs_that_get_no_workers_say_why_and_leave_no_job(tmp_path):
             eventually(lambda: len(queue()) == 2)
             driver.kill()
             eventually(lambda: not queue(), 20)
+
+
+def test_a_job_on_another_cluster_is_followed_and_cancelled(tmp_path, monkeypatch):
+    for name, script in ELSEWHERE.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SQUEUE_PARTITION", "another")
+    job = slurm_queue.submit("")
+    assert slurm_queue.queued("run", [job]) == {job: "pending (Resources)"}
+    children.spawn(slurm_queue.__name__, "run", environment=os.environ).communicate(job)
+    assert "--name=run --quiet --clusters=far" in (tmp_path / "scancel.log").read_text()
 
 
 @pytest.mark.parametrize("memory", ["8G", "8 GB", "8gib"])
