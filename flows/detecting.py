@@ -6,18 +6,21 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
-from flows.clusters.pools import pool_for
+from flows.clusters.pools import failures_of, pool_for
 from flows.engine.failures import describe
 from flows.errors import BadSettings
 from flows.pictures import working_image
 from saliency_tasks.detection import IMAGE, full_size_map
-from saliency_tasks.registry import build_method
+from saliency_tasks.registry import METHODS, build_method, parse_method
 from saliency_tasks.stage import Stage
-from storage.decoding import encode_png, is_signed_png, picture_size
-from storage.folder import Folder, absolute, read_file
+from storage.decoding import encode_png, picture_size
+from storage.folder import Folder, absolute
+from storage.folder.inputs import read_input
+from storage.folder.locations import file_name, split_name
+from storage.folder.redaction import without_secrets
+from storage.signature import is_signed
 
 MOST_CORES = 8  # each may hold a whole photograph
-CHUNK = 32  # files that a worker process takes at a time
 
 
 def detect_files(images: Sequence[str], out: str, method: str) -> dict[str, str]:
@@ -28,10 +31,12 @@ def detect_files(images: Sequence[str], out: str, method: str) -> dict[str, str]
     _stage_of.cache_clear()  # a model's file may have changed since an earlier call
     _stage_of(method)
     cores = min(os.cpu_count() or 1, MOST_CORES)
-    with pool_for(len(names), cores, seconds_each=0.005) as pool:
-        detect = partial(_detect_file, method, folder)
-        reasons = pool.map(detect, names, names.values(), chunksize=CHUNK)
-        return {url: reason for url, reason in zip(names, reasons, strict=True) if reason}
+    # A user's model may crash on one image, which must not cost the others.
+    risky = len(names) > 1 and parse_method(method)[0] not in METHODS
+    with pool_for(len(names), cores, seconds_each=0.005, risky=risky) as pool:
+        calls = list(names.items())
+        failed = failures_of(pool, partial(_detect_file, method, folder), calls)
+    return {without_secrets(calls[place][0]): reason for place, reason in failed.items()}
 
 
 @cache
@@ -45,9 +50,11 @@ def _stage_of(method: str) -> Stage:
 def _detect_file(method: str, out: Folder, url: str, name: str) -> str | None:
     stage = _stage_of(method)
     try:
-        data = read_file(url)
+        data = read_input(url)
         size = picture_size(data)
         saliency = full_size_map(working_image(data, size), stage, size)
+    except MemoryError:
+        raise  # the pool replaces the worker
     except Exception as error:
         return describe(error)
     out.write(name, encode_png(saliency, signed=True))
@@ -56,7 +63,7 @@ def _detect_file(method: str, out: Folder, url: str, name: str) -> str | None:
 
 def _map_names(urls: Sequence[str]) -> dict[str, str]:
     """An image's extension stays where two maps would otherwise collide."""
-    paths = {url: PurePosixPath(url) for url in urls}
+    paths = {url: PurePosixPath(file_name(*split_name(url))) for url in urls}
     stems = Counter(path.stem.casefold() for path in paths.values())
     names = {
         url: f"{path.name if stems[path.stem.casefold()] > 1 else path.stem}.png"
@@ -67,8 +74,8 @@ def _map_names(urls: Sequence[str]) -> dict[str, str]:
         _refuse_unless_a_file(url)
         if (other := taken.setdefault(name.casefold(), url)) != url:
             raise BadSettings(
-                f"{other} and {url} would both become {name}: use `saliency run --save-maps`, "
-                "which keeps subfolders apart"
+                f"{without_secrets(other)} and {without_secrets(url)} would both become {name}: "
+                "use `saliency run --save-maps`, which keeps subfolders apart"
             )
     return names
 
@@ -94,7 +101,7 @@ def _refuse_to_replace(out: Folder, names: Mapping[str, str]) -> None:
             continue
         if Path(out.url, name).resolve() in inputs():
             raise BadSettings(f"a map would replace the image {out.url}/{name}: use another --out")
-        if not is_signed_png(earlier):
+        if not is_signed(earlier):
             raise BadSettings(
                 f"a map would replace your {out.url}/{name}: move it, or use another --out"
             )

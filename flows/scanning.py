@@ -11,12 +11,14 @@ from flows.engine.failures import Failure, Failures
 from flows.engine.samples import Files, Samples
 from flows.engine.sources import IMAGE_FILE, MASK_FILE
 from flows.errors import BadSettings
-from flows.settings.job import READY_MAPS, Job
+from flows.results.subsets import subset_text
+from flows.settings.job import READY_MAPS, Job, MethodSpec
 from flows.stages import MASK, PHOTO, ready_maps
 from saliency_tasks.stage import Stage
 from storage.arrow import to_flags
 from storage.datasets import match_files, scan
 from storage.datasets.listing import Paths
+from storage.folder.redaction import without_secrets
 
 
 def scan_job(job: Job, note: Callable[[str], None]) -> tuple[Samples, Failures]:
@@ -42,14 +44,23 @@ def scan_job(job: Job, note: Callable[[str], None]) -> tuple[Samples, Failures]:
             IMAGE_FILE.name: Files(table["image"], table["image_stamp"], PHOTO.name),
             MASK_FILE.name: Files(table["mask"], table["mask_stamp"], MASK.name),
         },
+        {
+            name: subset_text(part.start or 0, len(rows), dataset.total)
+            for name, dataset, part, rows in zip(names, found, parts, tables, strict=True)
+            if len(rows) < dataset.total
+        },
     )
     failures = Failures()
     add_problems(failures, table["problem"], IMAGE_FILE, "scan")
     for spec in job.methods:
         if spec.method == READY_MAPS:
-            folders = [spec.params["folder"].replace("{dataset}", name) for name in names]
+            folders = folders_of_maps(spec, names)
             add_ready_maps(samples, failures, spec.name, folders, [t["name"] for t in tables])
     return samples, failures
+
+
+def folders_of_maps(spec: MethodSpec, dataset_names: Sequence[str]) -> list[str]:
+    return [spec.params["folder"].replace("{dataset}", name) for name in dataset_names]
 
 
 def add_ready_maps(
@@ -69,7 +80,8 @@ def add_ready_maps(
     files = samples.files[origin.name] = Files(matched["file"], matched["stamp"], method)
     if not files.present.any() and matched["problem"].null_count == len(matched):
         raise BadSettings(
-            f"no map in {folders[0]} is named like {samples.names[0].as_py()}: check the folder"
+            f"no map in {without_secrets(folders[0])} is named like {samples.names[0].as_py()}: "
+            "check the folder"
         )
     add_problems(failures, matched["problem"], origin, method)
     for row in np.flatnonzero(~files.present).tolist():

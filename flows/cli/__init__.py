@@ -16,6 +16,7 @@ from flows.cli.printing import printable
 from flows.cli.status import FAILED, INTERRUPTED, WRONG_SETTINGS
 from flows.errors import BadSettings, RunFailed
 from storage.errors import BadInput
+from storage.folder.redaction import without_secrets
 
 app = typer.Typer(
     help="Salient object detection and evaluation, from one image to millions.",
@@ -86,7 +87,8 @@ def exit_status(arguments: list[str]) -> int:
     except SystemExit as request:  # typer's answer to a closed pipe, or a model's own exit
         return request.code if isinstance(request.code, int) else _refuse(str(request), FAILED)
     except Exception:
-        traceback.print_exc()  # left to Python, the exit would wait for Prefect's hooks
+        # Left to Python, the exit would wait for Prefect's hooks.
+        print(without_secrets(traceback.format_exc()), end="", file=sys.stderr)
         return FAILED
 
 

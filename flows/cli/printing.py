@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from flows.cli.status import DONE, FAILED, SOME_IMAGES_FAILED
+from storage.folder.redaction import without_secrets
 
 
 def print_json(content: Any) -> None:
@@ -21,8 +22,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def printable(value: object) -> str:
-    """A file's name must not be able to steer the terminal."""
-    text = f"{value:,}" if type(value) is int else str(value)
+    """A file's name must not be able to steer the terminal, nor a link to show its secrets."""
+    text = f"{value:,}" if type(value) is int else without_secrets(str(value))
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -34,9 +35,11 @@ def in_units(size: float) -> str:
 
 
 def _print_scores(dataset: Mapping[str, Any], details: Mapping[str, Any]) -> None:
+    from flows.results.subsets import titled
     from flows.results.table import score_table
 
-    name, images, masks = printable(dataset["name"]), dataset["images"], dataset["masks"]
+    name = printable(titled(dataset["name"], dataset.get("subset")))
+    images, masks = dataset["images"], dataset["masks"]
     if scores := [row for row in details["scores"] if row["dataset"] == dataset["name"]]:
         print(f"{name}, maps {'stretched to full range' if details['stretch'] else 'unstretched'}")
         header, rows = score_table(scores)

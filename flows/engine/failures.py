@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flows.errors import RunFailed
+from storage.folder.redaction import without_secrets
 
 HOPELESS_SHARE = 0.9
 HOPELESS_COUNT = 20
@@ -19,9 +20,9 @@ class Failure(NamedTuple):
 
 def describe(error: BaseException) -> str:
     """An error on one line. A ValueError is a message for people, and others need their type."""
-    text = " ".join(str(error).split())
+    text = " ".join(without_secrets(str(error)).split())
     if isinstance(error, FileNotFoundError):
-        return f"a file is missing: {error.filename or text}"
+        return f"a file is missing: {without_secrets(str(error.filename or text))}"
     return text if isinstance(error, ValueError) and text else f"{type(error).__name__}: {text}"
 
 
@@ -37,7 +38,7 @@ class Failures:
 
     def add(self, row: int, recipe: str, failure: Failure) -> None:
         """Record that the stage with `recipe`, and so all after it, cannot be had for `row`."""
-        self.first.setdefault(row, failure)
+        self.first.setdefault(row, failure._replace(reason=without_secrets(failure.reason)))
         self._rows_at[recipe].append(row)
 
     def rows_at(self, recipe: str) -> list[int]:

@@ -20,7 +20,7 @@ from storage.cache import Index, Keys, Pack
 from storage.cache.store import shelf_name
 from storage.decoding import picture_size
 from storage.errors import BadInput
-from storage.folder import read_file
+from storage.folder.inputs import WITNESSES, add_witnesses, read_input
 from storage.overlap import overlapped
 
 SHELF = shelf_name("identify", Stage("identify", version=1).recipe)
@@ -50,14 +50,18 @@ def identify_graph(
 ) -> Graph:
     urls = DataNode(None, [files.url(row) for row in rows.tolist()])
     stamps = files.stamps[rows] if remember else None
-    task = Task(("identify", token), identify_files, kit, urls, stamps)
+    # On a rerun a batch may hold only the files that failed before.
+    spread = range(0, len(files.urls), len(files.urls) // WITNESSES + 1)
+    witnesses = DataNode(None, list(filter(None, map(files.url, spread))))
+    task = Task(("identify", token), identify_files, kit, urls, stamps, witnesses)
     return Graph({task.key: task}, task.key)
 
 
 def identify_files(
-    get_kit: Callable[[], Kit], urls: Sequence[str], stamps: Keys | None
+    get_kit: Callable[[], Kit], urls: Sequence[str], stamps: Keys | None, witnesses: Sequence[str]
 ) -> Identified:
     kit = get_kit()
+    add_witnesses(witnesses)
     identities, failed = np.zeros(len(urls), _IDENTITY), {}
     with watched(kit.deadline) as renew:
         renew()
@@ -76,7 +80,7 @@ def identify_files(
 
 def _identify(url: str) -> tuple[bytes, tuple[int, int]] | str:
     try:
-        data = read_file(url)
+        data = read_input(url)
         return digest_of(data), picture_size(data)
     except (BadInput, FileNotFoundError) as error:
         return describe(error)

@@ -1,8 +1,8 @@
 """A job's images and the files that go with them, as columns: no Python object per image."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from flows.engine.sources import DIGEST_BYTES, File
 from storage.arrow import from_texts, to_fixed_bytes, to_flags
 from storage.cache import Keys
 from storage.cache.records import join_keys
+from storage.folder.redaction import without_secrets
 
 
 class Files:
@@ -33,6 +34,10 @@ class Files:
     def url(self, row: int) -> str:
         return self.urls[row].as_py()
 
+    def shown(self, row: int) -> str:
+        """The URL as it may be shared, or "" where there is no file."""
+        return without_secrets(self.url(row) or "")
+
     def file(self, row: int) -> File:
         return File(self.url(row), self.digests[row : row + 1].tobytes(), *self.sizes[row].tolist())
 
@@ -51,6 +56,7 @@ class Samples:
     dataset_names: Sequence[str]
     datasets: np.ndarray  # each row's place in `dataset_names`
     files: dict[str, Files]
+    subsets: Mapping[str, str] = field(default_factory=dict)  # by data set: "first 120 of 1,000"
 
     def __len__(self) -> int:
         return len(self.datasets)

@@ -12,7 +12,8 @@ from storage.cache import Keys
 from storage.cache.records import join_keys
 from storage.cache.store import shelf_name
 from storage.errors import BadInput
-from storage.folder import read_file
+from storage.folder.inputs import read_input
+from storage.folder.redaction import without_secrets
 
 IMAGE_FILE = source("image")
 MASK_FILE = source("mask")
@@ -34,16 +35,19 @@ class File(NamedTuple):
     width: int
     content: bytes | None = None
 
+    def __repr__(self) -> str:
+        return f"File({without_secrets(self.url)!r})"  # Dask logs the arguments of a failed task
+
     def fetched(self) -> "File":
         """With its content at hand. What is wrong with the file shows when it is read."""
         try:
-            return self._replace(content=read_file(self.url))
+            return self._replace(content=read_input(self.url))
         except (BadInput, FileNotFoundError):
             return self
 
     def read(self) -> bytes:
         """The bytes that the digest stands for, so that no result is filed under a wrong key."""
-        data = self.content or read_file(self.url)
+        data = self.content or read_input(self.url)
         if digest_of(data) != self.digest:
             raise BadInput("the file has changed since the run listed it: run the job again")
         return data

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from saliency_tasks.arrays import Array, Mask
 from saliency_tasks.kernel import kernel
 from saliency_tasks.metrics.cost import COST_ONE, false_alarm_cost
+from saliency_tasks.quantise import as_plane
 
 REACH = 3
 """The radius of the blur in the weighted F-measure."""
@@ -51,8 +53,9 @@ class PreparedMask:
         return self.cost.nbytes + self.halo.nbytes
 
 
-def prepare_mask(mask: Mask) -> PreparedMask:
-    """Prepare a bool (H, W) mask for `evaluate`."""
+def prepare_mask(mask: ArrayLike) -> PreparedMask:
+    """Prepare an (H, W) mask for `evaluate`: booleans, 0/1, or grey levels as for `score`."""
+    mask = _as_mask(mask)
     # Compared, not viewed: the booleans of a 1-bit picture may hold 255.
     inside = np.ascontiguousarray(mask != 0).view(np.uint8)
     left, top, width, height = cv2.boundingRect(inside)
@@ -65,6 +68,22 @@ def prepare_mask(mask: Mask) -> PreparedMask:
     split = _centroid(tight, top, axis=1) + 1, _centroid(tight, left, axis=0) + 1
     halo = _halo(tight, top, left, mask.shape)
     return PreparedMask(cost, int(cv2.sumElems(cost)[0]), split, (left, top, width, height), halo)
+
+
+def _as_mask(mask: ArrayLike) -> Mask:
+    plane = as_plane(mask, "the mask")
+    if plane.dtype == bool:
+        return plane
+    if plane.dtype.kind not in "uif":
+        raise ValueError(f"the mask must hold numbers or booleans, not {plane.dtype}")
+    low, high = plane.min(), plane.max()
+    if not 0 <= low <= high <= (65535 if plane.dtype.type is np.uint16 else 255):
+        raise ValueError(f"the mask must lie in [0, 1] or [0, 255], but spans {low} to {high}")
+    if high <= 1:
+        return plane > 128 / 255
+    if high <= 128 and not ((plane > 0) & (plane < high)).any():
+        raise ValueError(f"the mask holds only {high} and 0, so it reads as empty: pass `mask > 0`")
+    return plane > (128 if high <= 255 else 128 * 257)
 
 
 def _centroid(tight: Array, start: int, *, axis: int) -> int:

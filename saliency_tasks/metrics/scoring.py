@@ -1,14 +1,12 @@
 """Scores of a caller's own arrays."""
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from saliency_tasks.arrays import Mask
 from saliency_tasks.metrics.evaluation import evaluate
 from saliency_tasks.metrics.masks import prepare_mask
 from saliency_tasks.metrics.rows import LEVELS, METRICS
 from saliency_tasks.metrics.thresholds import curves_of
-from saliency_tasks.quantise import as_map, as_plane
+from saliency_tasks.quantise import as_map
 
 
 def score(saliency: ArrayLike, mask: ArrayLike, *, stretch: bool = True) -> dict[str, float]:
@@ -22,24 +20,8 @@ def score(saliency: ArrayLike, mask: ArrayLike, *, stretch: bool = True) -> dict
 
     For one image `max_f`, `pooled_f` and `best_f` are the same number.
     """
-    row = evaluate(as_map(saliency), prepare_mask(_as_mask(mask)), stretch=stretch)
+    row = evaluate(as_map(saliency), prepare_mask(mask), stretch=stretch)
     scores = dict(zip(METRICS, row[: len(METRICS)].tolist(), strict=True))
     *_, e = curves_of(row[len(METRICS) :].reshape(2, LEVELS))
     best_f = scores["best_f"]
     return {"max_f": best_f, "pooled_f": best_f, "max_e": float(e.max()), **scores}
-
-
-def _as_mask(mask: ArrayLike) -> Mask:
-    plane = as_plane(mask, "the mask")
-    if plane.dtype == bool:
-        return plane
-    if plane.dtype.kind not in "uif":
-        raise ValueError(f"the mask must hold numbers or booleans, not {plane.dtype}")
-    low, high = plane.min(), plane.max()
-    if not 0 <= low <= high <= (65535 if plane.dtype.type is np.uint16 else 255):
-        raise ValueError(f"the mask must lie in [0, 1] or [0, 255], but spans {low} to {high}")
-    if high <= 1:
-        return plane > 128 / 255
-    if high <= 128 and not ((plane > 0) & (plane < high)).any():
-        raise ValueError(f"the mask holds only {high} and 0, so it reads as empty: pass `mask > 0`")
-    return plane > (128 if high <= 255 else 128 * 257)

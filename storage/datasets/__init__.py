@@ -3,7 +3,7 @@
 `scanning`, and `ready_files` for a folder of masks or maps alone, take these steps:
 
 1. `folders`, or `manifest` with `manifest_formats`, lists the files.
-2. `layouts` tells the masks from the images.
+2. `layouts` tells the masks from the images, and `aliases` drops what links list twice.
 3. `matching` pairs them.
 4. `naming` gives each image the name under which it is reported.
 

@@ -14,7 +14,8 @@ from storage.datasets.listing import Listing, PathsBuilder, stamp
 from storage.datasets.rows import Keys, contains
 from storage.errors import BadInput
 from storage.folder import Entry, Folder, archive, stat_file
-from storage.folder.locations import is_http, is_url, without_secrets
+from storage.folder.locations import is_http, is_url, split_name, without_query
+from storage.folder.redaction import without_secrets
 
 OUTPUT_MARKER = ".saliency-output"
 _UNREMARKABLE = {  # extensions that are left out without a note
@@ -28,7 +29,7 @@ def list_location(location: str, *, exclude: Sequence[str] = ()) -> Listing:
     if (file := _file_at(url)) is None:
         collector = _Collector(url.rstrip("/") + "/")
         collector.add_folder(exclude)
-    elif words.extension(url) == "zip":
+    elif words.extension(without_query(url)) == "zip":
         members = list(archive.members(url))
         wrapper = words.stem(file.name) + "/"  # what zipping a folder puts around its files
         if not all(m.name.startswith(wrapper) or _is_stray(m.name) for m in members):
@@ -36,8 +37,8 @@ def list_location(location: str, *, exclude: Sequence[str] = ()) -> Listing:
         collector = _Collector(f"{url}!/{wrapper}")
         collector.add_entries(m._replace(name=m.name.removeprefix(wrapper)) for m in members)
     else:
-        root, _, name = url.rpartition("/")
-        collector = _Collector(f"{root}/")
+        root, name = ("", url) if is_http(url) else split_name(url)  # a query may hold slashes
+        collector = _Collector(root)
         collector.add(name, file.size, file.version)
     if not collector.paths and not is_url(url) and not os.path.exists(url):  # noqa: PTH110
         raise BadInput(f"{url} does not exist: check the path")
@@ -51,7 +52,7 @@ def list_location(location: str, *, exclude: Sequence[str] = ()) -> Listing:
 
 
 def _file_at(url: str) -> Entry | None:
-    if is_url(url) and not words.extension(url.rpartition("/")[2]):
+    if is_url(url) and not is_http(url) and not words.extension(split_name(url)[1]):
         return None  # a prefix, which is not worth a request
     try:
         return stat_file(url)
@@ -68,6 +69,7 @@ class _Collector:
         self.root = root
         self.paths, self.stamps, self.sizes = PathsBuilder(), bytearray(), array("q")
         self.problems: dict[int, str] = {}
+        self.links = array("i")
         self.archives: list[Entry] = []
         self.outputs: set[str] = set()
         self.others: Counter[str] = Counter()
@@ -88,7 +90,7 @@ class _Collector:
     def add_entries(self, entries: Iterable[Entry], prefix: str = "") -> None:
         folder, left_out = "", False
         for entry in entries:
-            name, size, _, version = entry
+            name, size, _, version, is_link = entry
             parent, _, file = name.rpartition("/")
             if parent != folder:
                 folder = parent
@@ -98,6 +100,8 @@ class _Collector:
                 if file == OUTPUT_MARKER and parent:
                     self.outputs.add(f"{prefix}{parent}/")
             elif ending in words.PICTURE_EXTENSIONS:
+                if is_link:
+                    self.links.append(len(self.paths))
                 self.add(prefix + name, size, version)
             elif ending == "zip" and "!/" not in self.root + prefix:
                 self.archives.append(entry)
@@ -152,6 +156,7 @@ class _Collector:
             from_numpy(np.asarray(self.sizes)),
             self.problems,
             notes,
+            self.links,
         )
 
 

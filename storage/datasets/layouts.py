@@ -4,7 +4,7 @@ Names decide where they can. A few files are opened only where a folder of plain
 have the same names: "a.png" beside "a.jpg", "face_mask.jpg", or a folder "Mustang GT".
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,11 +12,14 @@ from numpy.typing import NDArray
 
 from storage.arrow import sort_order, take
 from storage.datasets import words
+from storage.datasets.aliases import match_once, without_repeats
 from storage.datasets.listing import Listing, Paths
 from storage.datasets.matching import Match, match_across, match_beside
 from storage.datasets.rows import NONE, Rows, where
 from storage.errors import BadInput
-from storage.folder import read_file
+from storage.folder.inputs import read_input, read_start
+from storage.overlap import overlapped
+from storage.signature import HEAD_BYTES, is_signed, may_be_signed
 
 Flags = NDArray[np.bool_]
 
@@ -33,12 +36,17 @@ class Layout:
 
 
 def find_layout(listing: Listing) -> Layout:
-    paths = listing.paths
-    is_mask = _in_mask_folders(listing)
+    is_ours = _written_by_us(listing)
+    ours, paths = listing.paths[is_ours], listing.paths[~is_ours]
+    is_mask = _in_mask_folders(replace(listing, paths=paths))
     is_mask[~is_mask] = _beside_images(listing, paths[~is_mask])
     masks, images = paths[is_mask], paths[~is_mask]
     images = images[~_named(images, r"(?i)\.npy$")]
     notes = []
+    if not images:  # earlier results may be a run's images, but never its ground truth
+        images = ours
+    elif ours:
+        notes.append(f"Pictures left out that saliency wrote ({ours.path(0)}): {len(ours)}.")
     # A "home" holds a folder of images and a folder of masks. All else there is previews or maps.
     homes = {_split_at_masks(folder)[0] for folder in masks.used_folders() if _mask_name(folder)}
     homes &= {home for folder in images.used_folders() for home in _image_homes(folder)}
@@ -46,10 +54,28 @@ def find_layout(listing: Listing) -> Layout:
         example = images[extra].path(0)
         notes.append(f"Pictures left out beside the image folder ({example}): {extra.sum()}.")
         images = images[~extra]
-    match = match_across(images, masks)
+    listed, images = len(images), without_repeats(listing, images, masks)
+    if repeats := listed - len(images):
+        notes.append(f"Images left out that are links to others: {repeats}.")
+    masks, match = match_once([images], listing, masks)
     if unmatched := max(0, len(masks) - len(match)):
         notes.append(f"Masks that belong to no image: {unmatched}.")
     return Layout(images, masks, match, notes)
+
+
+def _written_by_us(listing: Listing) -> Flags:
+    paths = listing.paths
+    is_ours = may_be_signed(np.from_dlpack(listing.sizes)[paths.rows])
+    urls = (listing.root + folder + file for folder, file in paths[is_ours])
+    is_ours[where(is_ours)] = list(overlapped(listing.root, _is_signed, urls))
+    return is_ours
+
+
+def _is_signed(url: str) -> bool:
+    try:
+        return is_signed(read_start(url, HEAD_BYTES))
+    except (BadInput, FileNotFoundError):
+        return False
 
 
 def _in_mask_folders(listing: Listing) -> Flags:
@@ -110,7 +136,8 @@ def _looks_like_mask(url: str) -> bool | None:
     from storage.decoding.masks import looks_like_mask  # most scans need no decoder
 
     try:
-        return looks_like_mask(read_file(url))
+        data = read_input(url)
+        return not is_signed(data) and looks_like_mask(data)
     except (BadInput, FileNotFoundError):
         return None
 

@@ -1,7 +1,8 @@
 """Millions of files in a few columns."""
 
+import os
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from xxhash import xxh3_128_digest
 from storage.arrow import Texts, from_numpy, take
 from storage.datasets.rows import NONE, Keys, Rows
 from storage.datasets.urls import url_column
+from storage.folder.locations import split_name
+from storage.folder.redaction import without_secrets
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,9 @@ class PathsBuilder:
         return (folders[at] + file for at, file in zip(self._folder_of, self._files, strict=True))
 
     def add(self, path: str) -> None:
-        cut = path.rfind("/") + 1
-        self._files.append(path[cut:])
-        self._folder_of.append(self.folders.setdefault(path[:cut], len(self.folders)))
+        folder, file = split_name(path)
+        self._files.append(file)
+        self._folder_of.append(self.folders.setdefault(folder, len(self.folders)))
 
     def finish(self) -> Paths:
         folder_of = np.frombuffer(self._folder_of, np.int32)
@@ -88,8 +91,10 @@ def paths_of(names: Iterable[str]) -> Paths:
 
 
 def stamp(url: str, size: int, version: str) -> bytes:
-    """16 bytes that change whenever the file at a URL may have."""
-    return xxh3_128_digest(f"{url}\0{size}\0{version}".encode())
+    """16 bytes that change whenever the file at a URL may have, but not with its signature."""
+    if not version:
+        return os.urandom(16)  # only reading the file can tell
+    return xxh3_128_digest(f"{without_secrets(url)}\0{size}\0{version}".encode())
 
 
 @dataclass
@@ -102,6 +107,7 @@ class Listing:
     sizes: pa.Array
     problems: dict[int, str] = field(default_factory=dict)  # by row
     notes: list[str] = field(default_factory=list)
+    links: Sequence[int] = ()  # the rows that are symbolic links
 
     def below(self, subfolder: str) -> "Listing":
         """The listing of one subfolder, in the same rows."""

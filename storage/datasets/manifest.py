@@ -1,8 +1,10 @@
 """A manifest as a listing: the files that it names, with their sizes and stamps."""
 
 from array import array
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice, tee
 from unicodedata import normalize
 
@@ -11,53 +13,105 @@ import numpy as np
 from storage.arrow import from_numpy
 from storage.datasets import words
 from storage.datasets.listing import Listing, Paths, PathsBuilder, stamp
-from storage.datasets.manifest_formats import manifest_rows
+from storage.datasets.manifest_formats import MANIFEST_EXTENSIONS, Row, manifest_rows
 from storage.datasets.rows import NONE, Rows, where
-from storage.errors import AccessRefused, BadInput
-from storage.folder import Entry, Folder, absolute, read_file, stat_file
+from storage.errors import AccessRefused, BadInput, StorageFault, Unavailable
+from storage.folder import Entry, Folder, absolute, read_file
 from storage.folder.archive import split_member
-from storage.folder.locations import is_http, is_url, split_root, without_secrets
+from storage.folder.inputs import WITNESSES, add_witnesses, stat_input
+from storage.folder.locations import (
+    is_http,
+    is_url,
+    server_of,
+    split_name,
+    split_root,
+    without_query,
+)
+from storage.folder.redaction import short_hash, tokens_of, with_secrets, without_secrets
 from storage.overlap import overlapped
+
+PRIVATE_LINKS = "# The secrets of these links are kept in the home folder of their user.\n"
+"""The first line of a manifest whose files went through `keep_private`."""
 
 _PAGE = 1000
 _LISTED_PER_FILE = 50  # listing this many objects takes about as long as asking for one
 
 
+def is_manifest(location: str) -> bool:
+    return words.extension(without_query(location)) in MANIFEST_EXTENSIONS
+
+
 def read_manifest(url: str) -> tuple[Listing, Paths, Rows]:
     """All the files named, the images among them, and the row of each image's mask."""
-    shown = without_secrets(url)
+    shown, (folder, name) = without_secrets(url), split_name(without_query(url))
     builder, pairs, keys = PathsBuilder(), array("i"), array("q")
-    for files in _located_rows(url):
-        keys.append(hash(files))
-        for file in files:
+    empty: dict[int, str] = {}
+    for number, image, mask in located_rows(url):
+        if not image:  # the row fails under a name that says where it is
+            image = f"{folder}row {number} of {name}"
+            of_mask = f" for the mask {without_secrets(mask)}" if mask else ""
+            empty[len(builder)] = f"Row {number} of the manifest names no image{of_mask}: add it"
+        keys.append(hash((without_secrets(image), without_secrets(mask))))
+        for file in (image, mask):
             pairs.append(len(builder) if file else NONE)
             if file:
                 builder.add(file)
     if not pairs:
         raise BadInput(f"{shown} names no images: add one path a row")
     paths = builder.finish()
-    listing = _Metadata(paths).listing()
-    first = np.sort(np.unique(keys, return_index=True)[1])
-    if repeats := len(keys) - len(first):
+    metadata = _Metadata(paths, empty)
+    listing = metadata.listing()
+    # Of repeated rows the last counts, since it has the newest signature.
+    last = np.sort(len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1])
+    if repeats := len(keys) - len(last):
         listing.notes.append(f"Repeated rows left out: {repeats}.")
-    images, masks = np.frombuffer(pairs, np.int32).reshape(-1, 2)[first].T
+    images, masks = np.frombuffer(pairs, np.int32).reshape(-1, 2)[last].T
     if all(row in listing.problems for row in images.data):
-        raise BadInput(
+        raise metadata.outage or BadInput(
             f"No image in {shown} can be read, where paths are relative to the manifest's folder. "
-            + listing.problems[0]
+            + listing.problems[images[0]]
         )
     return listing, paths[images], masks
 
 
-def _located_rows(url: str) -> Iterator[tuple[str, str]]:
+def located_rows(url: str) -> Iterator[Row]:
     """Where each image and its mask are."""
     try:
         data = read_file(url)
     except FileNotFoundError as error:
         raise BadInput(f"{error}: check the path") from None
-    base = (url.partition("?")[0] if is_http(url) else url).rpartition("/")[0] or "/"
-    for image, mask in manifest_rows(without_secrets(url), data):
-        yield _located(image, base), mask and _located(mask, base)
+    base = split_name(url)[0]
+    rows = partial(manifest_rows, without_query(url), data)
+    shared = _shared_addresses(absolute(cell, base) for cell in _with_queries(rows()))
+
+    is_private = data.startswith(PRIVATE_LINKS.encode())
+
+    def locate(cell: str) -> str:
+        file = cell and _located(cell, base)
+        if is_private:
+            return with_secrets(file)
+        if shared and hash(without_secrets(file)) in shared:
+            return f"{file}#{short_hash(tokens_of(file))}"  # a fragment is not sent
+        return file
+
+    for number, image, mask in rows():
+        yield Row(number, locate(image), locate(mask))
+
+
+def _with_queries(rows: Iterable[Row]) -> Iterator[str]:
+    return (cell for row in rows for cell in (row.image, row.mask) if "?" in cell)
+
+
+def _shared_addresses(files: Iterable[str]) -> set[int]:
+    """Hashes of the links that differ only in a secret that may name their file."""
+    first: dict[int, int] = {}
+    shared = set()
+    for file in files:
+        if is_http(file) and split_member(file)[1] is None and (tokens := tokens_of(file)):
+            address = hash(without_secrets(file))
+            if first.setdefault(address, hash(tokens)) != hash(tokens):
+                shared.add(address)
+    return shared
 
 
 def _located(path: str, base: str) -> str:
@@ -72,12 +126,14 @@ def _located(path: str, base: str) -> str:
 class _Metadata:
     """Sizes and stamps, from listings where those take fewer requests."""
 
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, empty: dict[int, str]) -> None:
         self.paths = paths
         self.stamps = np.zeros(len(paths), "V16")
         self.sizes = np.zeros(len(paths), np.int64)
-        self.settled = np.zeros(len(paths), bool)
-        self.problems: dict[int, str] = {}
+        self.empty = np.isin(paths.rows, list(empty))
+        self.settled = self.empty.copy()
+        self.problems = dict(empty)
+        self.outage: StorageFault | None = None  # of a server that holds only some of the files
 
     def listing(self) -> Listing:
         buckets: dict[str, set[str]] = {}
@@ -124,16 +180,43 @@ class _Metadata:
         return False
 
     def _ask(self, rows: Rows) -> None:
-        """One request for each file."""
+        """One request for each file. Only the server of most of the files can stop the run."""
+        main = self._main_server()
+        silent: set[str] = set()
+
+        def ask(url: str) -> Entry | str:
+            if silent and server_of(url) in silent:
+                return f"Cannot read {without_secrets(url)}: its server does not answer"
+            try:
+                return _stat(url)
+            except StorageFault as fault:
+                if (server := server_of(url)) in (main, ""):
+                    raise
+                if isinstance(fault, Unavailable) and not fault.status:
+                    silent.add(server)
+                self.outage = fault
+                return str(fault)
+
         place = next(filter(is_url, self.paths.folders), "/")
         urls, again = tee(folder + file for folder, file in self.paths[rows])
-        for row, url, answer in zip(rows.data, again, overlapped(place, _stat, urls), strict=True):
+        for row, url, answer in zip(rows.data, again, overlapped(place, ask, urls), strict=True):
             self._record(row, url, answer)
+
+    def _main_server(self) -> str | None:
+        """That of more than half of the files. Some of them become its witnesses."""
+        servers = {folder: server_of(folder) for folder in self.paths.folders}
+        counts: Counter[str] = Counter()
+        for folder, count in zip(servers, np.bincount(self.paths.folder_of), strict=True):
+            counts[servers[folder]] += count
+        [(main, count)] = counts.most_common(1)
+        files = self.paths[self.paths.within(lambda at: servers[at] == main) & ~self.empty]
+        add_witnesses(folder + file for folder, file in files[:: len(files) // WITNESSES + 1])
+        return main if 2 * count > len(self.paths) else None
 
     def _record(self, row: int, url: str, answer: Entry | str) -> None:
         self.settled[row] = True
         if isinstance(answer, str):
-            self.problems[int(row)], self.stamps[row] = answer, stamp(url, 0, "")
+            self.problems[int(row)] = answer
         else:
             self.sizes[row], self.stamps[row] = answer.size, stamp(url, answer.size, answer.version)
 
@@ -145,7 +228,7 @@ def _is_listable(folder: str) -> bool:
 def _stat(url: str) -> Entry | str:
     """The file's entry, or why there is none."""
     try:
-        return stat_file(url)
+        return stat_input(url)
     except FileNotFoundError:
         return _missing(url)
     except BadInput as error:

@@ -10,21 +10,20 @@ from storage.arrow import each_value, from_texts, take
 from storage.datasets import words
 from storage.datasets.folders import list_location
 from storage.datasets.layouts import find_layout
-from storage.datasets.listing import Listing, Paths, paths_of, rows_at
-from storage.datasets.manifest import read_manifest
-from storage.datasets.manifest_formats import MANIFEST_EXTENSIONS
-from storage.datasets.matching import match_across
+from storage.datasets.listing import Listing, Paths, rows_at
+from storage.datasets.manifest import is_manifest, read_manifest
 from storage.datasets.naming import (
     dataset_name,
-    deepest_folder,
-    given_folder,
-    image_folder,
+    from_given_folder,
+    from_image_folder,
+    from_manifest,
     sorted_names,
 )
+from storage.datasets.ready_files import match_names
 from storage.datasets.rows import NONE, Rows, sparse_text, where
 from storage.errors import BadInput
 from storage.folder import Folder
-from storage.folder.locations import without_secrets
+from storage.folder.redaction import without_secrets
 
 
 @dataclass(frozen=True)
@@ -39,11 +38,12 @@ class Dataset:
 
     The mask's columns are null where there is none. The URL columns store each folder once: they
     give plain strings through `to_pylist` and `as_py`, but are not text to Arrow's own functions.
-    `notes` are sentences for the user about files that were left out.
+    `total` counts the images before any limit. `notes` tell the user which files were left out.
     """
 
     name: str
     table: pa.Table
+    total: int
     notes: tuple[str, ...] = ()
 
 
@@ -56,6 +56,11 @@ class _Found:
     mask_listing: Listing
     masks: Rows  # for each image, a row of `mask_listing`
     conflicts: dict[int, str]  # by position in `images`
+
+    def row_text(self, position: int) -> str:
+        """An image and its mask, which together tell a manifest's rows apart."""
+        mask = self.mask_listing.urls(self.masks[position : position + 1])[0].as_py()
+        return without_secrets(f"{self.images.path(position)}\n{mask}")
 
 
 def scan(
@@ -70,20 +75,22 @@ def scan(
         raise BadInput(f"The limit is {limit}: give 1 or more")
     location = Folder(images).url
     mask_location = None if masks is None else Folder(masks).url
-    if words.extension(without_secrets(location)) in MANIFEST_EXTENSIONS:
+    if is_manifest(location):
         listing, paths, mask_rows = read_manifest(location)
         found = _Found(listing, paths, listing, mask_rows, {})
-        names, order = sorted_names(paths, deepest_folder)
+        names, order = sorted_names(paths, from_manifest(paths, location), found.row_text)
     else:
         found, mask_location = _find(location, mask_location, exclude)
         has_masks = mask_location is not None or (found.masks != NONE).any()
-        names, order = sorted_names(found.images, image_folder if has_masks else given_folder)
+        prefixes = from_image_folder if has_masks else from_given_folder
+        names, order = sorted_names(found.images, prefixes(found.images))
     if mask_location is not None:
         _attach(found, names, order, mask_location, [location, *exclude])
     if limit is not None:  # a copy, since a slice would keep all the names in memory
         names, order = from_texts(each_value(names[:limit])), order[:limit]
     notes = dict.fromkeys(found.listing.notes + found.mask_listing.notes)
-    return Dataset(dataset_name(location), _table(found, names, order), tuple(notes))
+    table = _table(found, names, order)
+    return Dataset(dataset_name(location), table, len(found.images), tuple(notes))
 
 
 def _find(location: str, masks: str | None, exclude: Sequence[str]) -> tuple[_Found, str | None]:
@@ -95,12 +102,12 @@ def _find(location: str, masks: str | None, exclude: Sequence[str]) -> tuple[_Fo
         if given.any():
             mask_listing = listing.below(start + ("!/" if words.extension(start) == "zip" else "/"))
             listing = replace(listing, paths=listing.paths[~given])
-    layout = find_layout(listing)
+    layout, shown = find_layout(listing), without_secrets(location)
     if not layout.images:
-        raise BadInput(f"{location} holds only masks or maps: give the folder of the images")
+        raise BadInput(f"{shown} holds only masks or maps: give the folder of the images")
     if masks == location:
         if not layout.match:
-            raise BadInput(f"No mask in {masks} matches an image: name masks as their images")
+            raise BadInput(f"No mask in {shown} matches an image: name masks as their images")
         masks = None
     if masks is None:
         listing.notes += layout.notes
@@ -114,14 +121,13 @@ def _attach(found: _Found, names: pa.Array, order: Rows, masks: str, exclude: li
     if found.mask_listing is found.listing:
         found.mask_listing = list_location(masks, exclude=exclude)
     listing = found.mask_listing
-    offered = listing.paths
-    match = match_across(paths_of(each_value(names)), offered)
+    offered, match = match_names(each_value(names), listing)
     if len(names) == len(offered) == 1 and listing.root + offered.path(0) == masks:
         match.chosen[:] = 0  # one file was named for one image
     if not match:
         raise BadInput(
-            f"No mask in {masks} matches an image: name masks as their images "
-            f"(there is an image {names[0].as_py()} and a mask {offered.path(0)})"
+            f"No mask in {without_secrets(masks)} matches an image: name masks as their images "
+            f"(there is an image {names[0].as_py()} and a mask {without_secrets(offered.path(0))})"
         )
     found.masks = np.empty_like(order)
     found.masks[order] = rows_at(offered, match.unique())

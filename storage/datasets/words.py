@@ -53,6 +53,11 @@ def names_images(folder: str) -> bool:
     return bool(_IMAGE_WORD.search(_spaced(folder))) and not _MASK_WORD.search(_spaced(folder))
 
 
+def names_no_subject(folder: str) -> bool:
+    """Whether a folder is like "imgs", "MSRA10K_Imgs_GT" or "datasets", rather than "2026-01"."""
+    return bool(_IMAGE_WORD.search(_spaced(folder))) or folder.lower() in ("dataset", "datasets")
+
+
 def without_role(folder: str) -> str:
     """Gives "duts tr" from both "DUTS-TR-Image" and "DUTS-TR-Mask"."""
     return " ".join(_IMAGE_WORD.sub("", _MASK_WORD.sub("", _spaced(folder))).split())

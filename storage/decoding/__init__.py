@@ -1,6 +1,6 @@
 """Between the bytes of picture files and arrays."""
 
-from storage.decoding.encode import encode_jpeg, encode_png, is_signed_png
+from storage.decoding.encode import encode_jpeg, encode_png
 from storage.decoding.headers import MAX_PIXELS, picture_size
 from storage.decoding.images import decode_image
 from storage.decoding.maps import decode_map
@@ -13,6 +13,5 @@ __all__ = [
     "decode_mask",
     "encode_jpeg",
     "encode_png",
-    "is_signed_png",
     "picture_size",
 ]

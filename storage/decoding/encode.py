@@ -8,10 +8,12 @@ from isal.isal_zlib import compress, crc32
 from PIL import Image
 
 from storage.decoding.levels import Bytes
+from storage.signature import JPEG_SIGNATURE, PNG_SIGNATURE, padded
 
 _PNG_COLOUR_TYPES = {(): 0, (3,): 2, (4,): 6}
 _UP_FILTER = 2
-_SIGNATURE = b"Software\0saliency"
+_JPEG_COMMENT = b"\xff\xfe"
+_JFIF_BYTES = 20  # the start mark and the JFIF segment, which must come first
 
 
 def encode_png(array: Bytes, *, signed: bool = False) -> bytes:
@@ -19,7 +21,7 @@ def encode_png(array: Bytes, *, signed: bool = False) -> bytes:
 
     Each row is stored as its difference from the one above, and deflated by ISA-L. That is several
     times as fast as the quickest settings of Pillow and OpenCV. A `signed` file names this
-    program, for `is_signed_png`.
+    program, as `storage.signature` describes.
     """
     colour_type = _PNG_COLOUR_TYPES.get(array.shape[2:])
     if array.dtype != np.uint8 or array.ndim < 2 or colour_type is None or not array.size:
@@ -30,24 +32,26 @@ def encode_png(array: Bytes, *, signed: bool = False) -> bytes:
     filtered[:, 0] = _UP_FILTER
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    chunks = {
-        b"IHDR": struct.pack(">IIBBxxx", width, height, 8, colour_type),
-        **({b"tEXt": _SIGNATURE} if signed else {}),
-        b"IDAT": compress(filtered.data, level=1),
-        b"IEND": b"",
-    }
-    parts = [b"\x89PNG\r\n\x1a\n"]
-    for kind, body in chunks.items():
-        parts += [len(body).to_bytes(4), kind, body, crc32(body, crc32(kind)).to_bytes(4)]
-    return b"".join(parts)
+    header = _chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, 8, colour_type))
+    start = b"\x89PNG\r\n\x1a\n" + header
+    rest = _chunk(b"IDAT", compress(filtered.data, level=1)) + _chunk(b"IEND", b"")
+    if not signed:
+        return start + rest
+    text = padded(PNG_SIGNATURE, len(start) + len(_chunk(b"tEXt", b"")) + len(rest))
+    return start + _chunk(b"tEXt", text) + rest
 
 
-def is_signed_png(data: bytes) -> bool:
-    return b"tEXt" + _SIGNATURE in data[:64]
+def _chunk(kind: bytes, body: bytes) -> bytes:
+    return b"".join([len(body).to_bytes(4), kind, body, crc32(body, crc32(kind)).to_bytes(4)])
 
 
-def encode_jpeg(array: Bytes, quality: int = 90) -> bytes:
+def encode_jpeg(array: Bytes, quality: int = 90, *, signed: bool = False) -> bytes:
     """A JPEG of uint8 grey (H, W) or RGB (H, W, 3), at a quality from 1 to 100."""
     file = io.BytesIO()
     Image.fromarray(array).save(file, "JPEG", quality=quality)
-    return file.getvalue()
+    data = file.getvalue()
+    if not signed:
+        return data
+    text = padded(JPEG_SIGNATURE, len(data) + len(_JPEG_COMMENT) + 2)
+    comment = _JPEG_COMMENT + (len(text) + 2).to_bytes(2) + text
+    return data[:_JFIF_BYTES] + comment + data[_JFIF_BYTES:]

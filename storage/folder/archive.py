@@ -15,9 +15,11 @@ from typing import Any, NamedTuple
 from storage.errors import BadInput, StorageFault
 from storage.folder.backend import backend
 from storage.folder.entry import Entry, Replaced
+from storage.folder.locations import is_http
+from storage.folder.redaction import without_secrets
 
 MAX_MEMBER_BYTES = 1 << 30
-_SEPARATOR = re.compile(r"(?<=\.zip)!/", re.IGNORECASE)
+_SEPARATOR = re.compile(r"\.zip(?:[?#][^!]*)?(?=!/)", re.IGNORECASE)  # a link may have a query
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and the extra field
 _LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
 _ENCRYPTED, _UTF8 = 0x1, 0x800
@@ -31,7 +33,7 @@ class _Directory(NamedTuple):
 
     def member(self, url: str, name: str) -> tuple[zipfile.ZipInfo, int]:
         if name not in self.members:
-            raise FileNotFoundError(f"{url} holds no {name}")
+            raise FileNotFoundError(f"{without_secrets(url)} holds no {name}")
         return self.members[name]
 
 
@@ -41,8 +43,8 @@ _lock = threading.Lock()
 
 def split_member(url: str) -> tuple[str, str | None]:
     """The archive and the member's name, or `url` and None if it names no member."""
-    archive, *member = _SEPARATOR.split(url, maxsplit=1)
-    return archive, member[0] if member else None
+    found = _SEPARATOR.search(url)
+    return (url[: found.end()], url[found.end() + 2 :]) if found else (url, None)
 
 
 def members(url: str) -> Iterator[Entry]:
@@ -65,7 +67,11 @@ def read_member(url: str, name: str) -> bytes:
     try:
         return _unpack(url, name, _directory(url, backend(url).stat(url)))
     except Replaced:
-        raise StorageFault(f"{url} keeps changing: wait until it is written") from None
+        raise _unsettled(url) from None
+
+
+def _unsettled(url: str) -> StorageFault:
+    return StorageFault(f"{without_secrets(url)} keeps changing: wait until it is written")
 
 
 def _directory(url: str, current: Entry | None = None) -> _Directory:
@@ -81,18 +87,20 @@ def _directory(url: str, current: Entry | None = None) -> _Directory:
 
 
 def _load(url: str) -> _Directory:
-    archive = backend(url).stat(url)
+    archive, shown = backend(url).stat(url), without_secrets(url)
+    if is_http(url) and not archive.size:
+        raise BadInput(f"Cannot read {shown}: the server does not give its size; download it first")
     try:
         with zipfile.ZipFile(RangeReader(url, archive)) as opened:
             infos = sorted(opened.infolist(), key=lambda info: info.header_offset)
     except Replaced:
-        raise StorageFault(f"{url} keeps changing: wait until it is written") from None
+        raise _unsettled(url) from None
     except BadInput:  # from the server, and a ValueError like zipfile's own
         raise
     except (*_DAMAGE, NotImplementedError) as error:
         if isinstance(error.__context__, StorageFault):  # zipfile blames the file for any OSError
             raise error.__context__ from None
-        raise BadInput(f"{url} is not a whole zip archive: fetch it again") from error
+        raise BadInput(f"{shown} is not a whole zip archive: fetch it again") from error
     spans = pairwise([*(info.header_offset for info in infos), archive.size])
     found = {_name(info): (info, stop) for info, (_, stop) in zip(infos, spans, strict=True)}
     return _Directory(archive, {k: v for k, v in found.items() if not k.endswith("/")})
@@ -108,13 +116,14 @@ def _name(info: zipfile.ZipInfo) -> str:
 
 def _unpack(url: str, name: str, directory: _Directory) -> bytes:
     info, stop = directory.member(url, name)
+    shown = without_secrets(url)
     if info.flag_bits & _ENCRYPTED:
-        raise BadInput(f"{name} is encrypted: unpack {url} first")
+        raise BadInput(f"{name} is encrypted: unpack {shown} first")
     # Only these two methods can be unpacked up to a bound, whatever size the archive claims.
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise BadInput(f"{name} is not compressed with Deflate: unpack {url} first")
+        raise BadInput(f"{name} is not compressed with Deflate: unpack {shown} first")
     if max(info.file_size, info.compress_size) > MAX_MEMBER_BYTES:
-        raise BadInput(f"{name} unpacks to over {MAX_MEMBER_BYTES >> 20} MiB: unpack {url} first")
+        raise BadInput(f"{name} unpacks to over {MAX_MEMBER_BYTES >> 20} MiB: unpack {shown} first")
     start = max(info.header_offset, 0)
     stop = min(stop, start + _LONGEST_HEADER + info.compress_size)
     try:
@@ -126,7 +135,7 @@ def _unpack(url: str, name: str, directory: _Directory) -> bytes:
     except BadInput:
         raise
     except _DAMAGE as error:
-        raise BadInput(f"{name} is damaged in {url}: fetch the archive again") from error
+        raise BadInput(f"{name} is damaged in {shown}: fetch the archive again") from error
 
 
 class RangeReader(io.RawIOBase):

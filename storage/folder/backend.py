@@ -1,4 +1,4 @@
-"""The choice between a disk and an object store."""
+"""The choice between a disk, an object store and a web server."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -6,13 +6,13 @@ from typing import BinaryIO, Protocol
 
 from storage.folder import disk
 from storage.folder.entry import Entry
-from storage.folder.locations import is_url
+from storage.folder.locations import is_http, is_url
 
 
 class Backend(Protocol):
-    """What the modules `disk` and `bucket` both offer."""
+    """What the modules `disk`, `bucket` and `web` all offer."""
 
-    def read(self, url: str, /) -> bytes: ...
+    def read(self, url: str, most_bytes: float, /) -> bytes: ...
     def read_range(self, url: str, start: int, stop: int, version: str, /) -> bytes: ...
     def stat(self, url: str, /) -> Entry: ...
     def write(self, url: str, data: bytes | memoryview, /) -> None: ...
@@ -24,6 +24,10 @@ class Backend(Protocol):
 def backend(url: str) -> Backend:
     if not is_url(url):
         return disk
-    from storage.folder import bucket  # local runs do not pay for importing obstore
+    if is_http(url):  # a run pays only for importing the client that it needs
+        from storage.folder import web
+
+        return web
+    from storage.folder import bucket
 
     return bucket

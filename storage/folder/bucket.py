@@ -1,65 +1,65 @@
-"""Objects in S3, Google Cloud Storage or Azure, and files on the web, named by URLs."""
+"""Objects in S3, Google Cloud Storage or Azure, named by URLs."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 from obstore.exceptions import GenericError
 
-from storage.errors import BadInput, StorageFault
+from storage.errors import StorageFault, TooLarge
 from storage.folder.bucket_clients import connect
-from storage.folder.bucket_errors import explained
+from storage.folder.bucket_errors import TIMED_OUT, explained
 from storage.folder.entry import Entry, Replaced
-from storage.folder.locations import is_http, is_s3, split_root, without_secrets
+from storage.folder.locations import is_s3, split_root
+from storage.folder.redaction import without_secrets
+from storage.folder.retries import persistently
 
 _PAGE = 1000
 _PAGE_ATTEMPTS = 4
 _PART_BYTES = 8 << 20  # small, because each part must go up within the client's read time-out
 _MOST_PARTS = 10_000  # S3's limit
 
+Result = TypeVar("Result")
 
-def read(url: str) -> bytes:
-    client, key = connect(url)
-    with explained("read", url):
-        return bytes(client.get(key).bytes())
+
+def read(url: str, most_bytes: float) -> bytes:
+    def request(client: Any, key: str) -> bytes | None:
+        response = client.get(key)
+        return bytes(response.bytes()) if response.meta["size"] <= most_bytes else None
+
+    if (data := _send("read", url, request)) is None:
+        raise TooLarge.of(url, most_bytes)
+    return data
 
 
 def read_range(url: str, start: int, stop: int, version: str) -> bytes:
-    client, key = connect(url)
     options: dict[str, Any] = {"range": (start, stop)}
     if (tag := version.partition(" ")[2]).startswith('"'):  # a weak tag never matches
         options["if_match"] = tag
-    with explained("read", url):
+
+    def request(client: Any, key: str) -> bytes:
         response = client.get(key, options=options)
         if _entry(key, response.meta).version != version:
             raise Replaced(url)
         return bytes(response.bytes())
 
+    return _send("read", url, request)
+
 
 def stat(url: str) -> Entry:
     if url.endswith("/") or not split_root(url)[1]:
         raise FileNotFoundError(f"{without_secrets(url)} is not a file")
-    client, key = connect(url)
-    name = without_secrets(url).rpartition("/")[2]
-    try:
-        with explained("read", url):
-            return _entry(name, client.head(key))
-    except (BadInput, FileNotFoundError):
-        if not is_http(url):
-            raise
-    with explained("read", url):  # a signed link allows only GET, and so do some servers
-        return _entry(name, client.get(key).meta)
+    return _entry(url.rpartition("/")[2], _send("read", url, lambda client, key: client.head(key)))
 
 
 def write(url: str, data: bytes | memoryview | Path) -> None:
-    client, key = connect(url)
     size = data.stat().st_size if isinstance(data, Path) else len(data)
-    part_bytes = max(_PART_BYTES, size // _MOST_PARTS + 1)
-    with explained("write", url):
-        client.put(key, data, chunk_size=part_bytes, max_concurrency=4)
+    parts = {"chunk_size": max(_PART_BYTES, size // _MOST_PARTS + 1), "max_concurrency": 4}
+    _send("write", url, lambda client, key: client.put(key, data, **parts))
 
 
 @contextmanager
@@ -80,13 +80,15 @@ def delete(folder: str, urls: Iterable[str]) -> None:
     keys = [split_root(url)[1] for url in urls]
     # Every store but S3 abandons a batch at its first missing object.
     for batch in [keys] if keys and is_s3(folder) else keys:
-        with suppress(FileNotFoundError), explained("delete from", folder):
-            connect(folder)[0].delete(batch)
+        with suppress(FileNotFoundError):
+            _send("delete from", folder, partial(_delete, batch))
+
+
+def _delete(batch: str | list[str], client: Any, _: str) -> None:
+    client.delete(batch)
 
 
 def walk(folder: str, skip: Callable[[str], bool]) -> Iterator[Entry]:
-    if is_http(folder):
-        raise BadInput(f"Cannot list {without_secrets(folder)}: name its files in a manifest")
     client, prefix = connect(folder)
     start = len(prefix) + 1 if prefix else 0
     parent, skipped = "", False
@@ -102,6 +104,17 @@ def walk(folder: str, skip: Callable[[str], bool]) -> Iterator[Entry]:
                 yield _entry(name, meta)
 
 
+def _send(verb: str, url: str, request: Callable[[Any, str], Result]) -> Result:
+    """obstore retries most faults itself, but not S3's `400 RequestTimeout`."""
+    client, key = connect(url)
+
+    def attempt() -> Result:
+        with explained(verb, url):
+            return request(client, key)
+
+    return persistently(attempt)
+
+
 def _objects(client: Any, prefix: str, *, resumable: bool) -> Iterator[Any]:
     """obstore asks again for a page that does not come, but not for one that breaks off."""
     last, failures = None, 0
@@ -113,7 +126,8 @@ def _objects(client: Any, prefix: str, *, resumable: bool) -> Iterator[Any]:
             return
         except GenericError as error:
             failures += 1
-            if not resumable or failures == _PAGE_ATTEMPTS or "response body" not in str(error):
+            broke_off = "response body" in str(error) or TIMED_OUT in str(error)
+            if not resumable or failures == _PAGE_ATTEMPTS or not broke_off:
                 raise
 
 

@@ -6,21 +6,24 @@ from contextlib import contextmanager
 
 from obstore.exceptions import BaseError, InvalidPathError, NotSupportedError, PreconditionError
 
-from storage.errors import AccessRefused, BadInput, StorageFault
+from storage.errors import AccessRefused, BadInput, StorageFault, Unavailable
 from storage.folder.entry import Replaced
-from storage.folder.locations import is_http, without_secrets
+from storage.folder.redaction import without_secrets
 
+TIMED_OUT = "<Code>RequestTimeout<"
 _REFUSED = re.compile(r"status code: 40[13]|\(code: AccessDenied\)")
 _ARCHIVED = "<Code>InvalidObjectState<"
-_DEAD_LINK = re.compile(r"status code: 4(?!08|29)|source: Header \{")  # 408 and 429 may pass
+_UNTRUSTED = "InvalidCertificate"
+_BAD_HEADER = "source: Header {"
+_MAY_PASS = re.compile(r"status code: (408|429|5\d\d)")
+_SILENT = re.compile("- HTTP error|response body")
 _ADVICE = {
     _ARCHIVED: "it is archived; restore it first",
     "incorrectly configured region": "the bucket is in another region; set AWS_REGION",
     "<Code>AuthorizationHeaderMalformed<": "the region or the key is wrong; check AWS_REGION",
     "<Code>ExpiredToken<": "the credentials have expired; renew them",
     "<Code>RequestTimeTooSkewed<": "this machine's clock is wrong; set it",
-    "MissingContentLength": "the server does not give its size; download it first",
-    "Range request not supported": "the server cannot send a part of it; download it first",
+    _UNTRUSTED: "its certificate is not trusted; set AWS_CA_BUNDLE",
 }
 
 
@@ -34,23 +37,27 @@ def explained(verb: str, url: str) -> Iterator[None]:
     except (BadInput, StorageFault):
         raise
     except (BaseError, OSError, ValueError) as error:
-        kind, shown = _kind(error, verb, url), without_secrets(url)
-        if kind is FileNotFoundError:
-            raise kind(f"{shown} does not exist") from None
-        raise kind(f"Cannot {verb} {shown}: {cause(error)}") from None
+        raise _ours(error, verb, without_secrets(url)) from None
 
 
-def _kind(error: Exception, verb: str, url: str) -> type[Exception]:
+def _ours(error: Exception, verb: str, url: str) -> Exception:
     """Whether one file is to blame, which costs its row, or the store, which stops the run."""
-    text = str(error)
+    text, message = str(error), f"Cannot {verb} {url}: {cause(error)}"
     if isinstance(error, FileNotFoundError):
         is_missing = verb in ("read", "delete from") and "<Code>NoSuchBucket<" not in text
-        return FileNotFoundError if is_missing else StorageFault
+        return FileNotFoundError(f"{url} does not exist") if is_missing else StorageFault(message)
     if isinstance(error, InvalidPathError | NotSupportedError | ValueError) or _ARCHIVED in text:
-        return BadInput
-    if verb == "read" and is_http(url) and _DEAD_LINK.search(text):
-        return BadInput
-    return AccessRefused if _REFUSED.search(text) else StorageFault
+        return BadInput(message)
+    if verb == "read" and _BAD_HEADER in text:
+        return BadInput(message)
+    if _REFUSED.search(text):
+        return AccessRefused(message)
+    if answer := _MAY_PASS.search(text):
+        return Unavailable(message, int(answer[1]))
+    if TIMED_OUT in text:
+        return Unavailable(message, 400)
+    is_silent = _SILENT.search(text) and _UNTRUSTED not in text
+    return Unavailable(message) if is_silent else StorageFault(message)
 
 
 def cause(error: Exception) -> str:
@@ -65,7 +72,7 @@ def cause(error: Exception) -> str:
         return f"the store answered {answer[1]}"
     if key := re.search(r'invalid path: .*?Path "(.*?)"(?: contained|: Encountered)', text, re.S):
         return f"the key {key[1]!r} cannot be used; rename it, or name the others in a manifest"
-    if "- HTTP error" in text or "response body" in text:
+    if _SILENT.search(text):
         reason = re.search(r'message: "([^"]+)"', text)
         return f"the store does not answer{f' ({reason[1]})' if reason else ''}"
-    return re.sub(r"https?://\S+", lambda url: without_secrets(url[0]), text.partition("\n")[0])
+    return without_secrets(text.partition("\n")[0])

@@ -7,19 +7,22 @@ import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from heapq import heappop, heappush
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import BinaryIO
 
-from storage.errors import BadInput, StorageFault
+from storage.errors import BadInput, StorageFault, TooLarge
 from storage.folder.entry import Entry, Replaced
 
 _MISSING = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 _CREATE_ATTEMPTS = 100
 
 
-def read(path: str) -> bytes:
+def read(path: str, most_bytes: float) -> bytes:
     with _reading(path), open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size > most_bytes:
+            raise TooLarge.of(path, most_bytes)
         return file.readall()
 
 
@@ -72,20 +75,29 @@ def delete(folder: str, paths: Iterable[str]) -> None:
 
 
 def walk(folder: str, skip: Callable[[str], bool]) -> Iterator[Entry]:
-    """Every file below `folder`, following links except those that lead back up."""
-    pending: list[tuple[str, tuple[Path, ...]]] = [("", (Path(os.path.realpath(folder)),))]
+    """Every file below `folder`, following links except those that lead back up.
+
+    A link is followed once, from the most direct path to it: the ways through nested links are
+    exponentially many.
+    """
+    pending: list[tuple[int, str, tuple[Path, ...]]] = [(0, "", (Path(os.path.realpath(folder)),))]
+    followed: set[Path] = set()
     while pending:
-        prefix, trail = pending.pop()
-        for name, status in _children(trail[-1]):
+        links, prefix, trail = heappop(pending)
+        for name, status, is_link in _children(trail[-1]):
             if S_ISREG(status.st_mode) or S_ISLNK(status.st_mode):
-                yield _entry(prefix + name, status)
+                yield _entry(prefix + name, status, is_link)
             elif S_ISDIR(status.st_mode) and not skip(prefix + name):
-                real = (trail[-1] / name).resolve()
-                if not any(visited.is_relative_to(real) for visited in trail):
-                    pending.append((f"{prefix}{name}/", (*trail, real)))
+                real = path = trail[-1] / name
+                if is_link:
+                    real = path.resolve()
+                    if path in followed or any(above.is_relative_to(real) for above in trail):
+                        continue
+                    followed.add(path)
+                heappush(pending, (links + is_link, f"{prefix}{name}/", (*trail, real)))
 
 
-def _children(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+def _children(folder: Path) -> Iterator[tuple[str, os.stat_result, bool]]:
     """What a folder holds. Whatever is deleted meanwhile is left out."""
     with suppress(FileNotFoundError), _reading(str(folder)):
         # With a descriptor, the kernel does not walk the folder's path again for each file.
@@ -94,19 +106,19 @@ def _children(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
             with os.scandir(descriptor) as children:
                 for child in children:
                     try:
-                        yield child.name, child.stat()
+                        yield child.name, child.stat(), child.is_symlink()
                     except OSError as error:
                         if child.is_symlink():  # a broken link is listed, and fails when read
-                            yield child.name, child.stat(follow_symlinks=False)
+                            yield child.name, child.stat(follow_symlinks=False), True
                         elif error.errno != errno.ENOENT:
                             raise
         finally:
             os.close(descriptor)
 
 
-def _entry(name: str, status: os.stat_result) -> Entry:
+def _entry(name: str, status: os.stat_result, is_link: bool = False) -> Entry:
     version = f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-    return Entry(name, status.st_size, status.st_mtime, version)
+    return Entry(name, status.st_size, status.st_mtime, version, is_link)
 
 
 def _create(path: str) -> BinaryIO:

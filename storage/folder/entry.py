@@ -6,13 +6,15 @@ from typing import NamedTuple
 class Entry(NamedTuple):
     """A file's name, its size in bytes and its modification time in seconds since the epoch.
 
-    `version` changes whenever the content may have.
+    `version` changes whenever the content may have. It is empty where a web server gives no way
+    to tell. `is_link` marks a symbolic link in the listing of a disk.
     """
 
     name: str
     size: int
     modified: float
     version: str
+    is_link: bool = False
 
 
 class Replaced(Exception):

@@ -1,5 +1,6 @@
 """A folder on a disk or a prefix in an object store."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -37,7 +38,7 @@ class Folder:
 
     def read(self, name: str) -> bytes:
         """The file's content. Raises FileNotFoundError if it is missing."""
-        return backend(self.url).read(inside(self.url, name))
+        return backend(self.url).read(inside(self.url, name), math.inf)
 
     def write(self, name: str, data: bytes | memoryview) -> None:
         """Writes the whole file or nothing. Only a kill leaves a `.<random>.partial` beside it."""
@@ -64,11 +65,13 @@ class Folder:
         return (Entry(f"{prefix}/{entry.name}", *entry[1:]) for entry in entries)
 
 
-def read_file(url: str) -> bytes:
+def read_file(url: str, *, most_bytes: float = math.inf) -> bytes:
     """The content of a path, a URL or an `archive.zip!/member`, or FileNotFoundError."""
     file, member = archive.split_member(url)
     file = absolute(file)
-    return backend(file).read(file) if member is None else archive.read_member(file, member)
+    if member is None:
+        return backend(file).read(file, most_bytes)
+    return archive.read_member(file, member)
 
 
 def stat_file(url: str) -> Entry:

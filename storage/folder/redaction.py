@@ -19,7 +19,8 @@ _CREDENTIALS = re.compile(
 )
 # A query ends before a member of a zip, or before the punctuation of a sentence around it.
 _QUERY = re.compile(
-    r"""(\w*://(?:(?!://)[^?\n])*)\?(\S+?)(?=!/|[:;,.)\]>'"]*(?:\s|$))""", re.IGNORECASE
+    r"""((?:https?)?://(?:(?!://)[^?\n])*)\?([^\s"]+?)(?=!/|[:;,.)\]>']*(?:[\s"]|$))""",
+    re.IGNORECASE,
 )
 _SIGNING = re.compile(
     r"""
@@ -30,6 +31,7 @@ _SIGNING = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_TOKEN = re.compile(r"[?&](?!x-(?:amz|goog|oss)-)[\w.-]*(?:token|key)=([^&#]*)", re.IGNORECASE)
 # The rest of an Azure signature. Without `sig`, such short names may mean anything.
 _AZURE = re.compile(r"s(?:v|s|rt|r|p|e|t|pr|ip|i|dd|es|k\w+|[au]+oid|cid)|rsc[cdelt]")
 _PLAIN_NAME = re.compile(
@@ -52,6 +54,11 @@ def without_secrets(text: str) -> str:
     if "@" in text:
         text = _CREDENTIALS.sub("", text)
     return _QUERY.sub(_public_query, text) if "?" in text else text
+
+
+def tokens_of(link: str) -> str:
+    """Those secrets of a link that may also say which file it is, as in `download?token=`."""
+    return "&".join(_TOKEN.findall(link))
 
 
 def short_hash(text: str) -> str:

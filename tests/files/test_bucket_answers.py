@@ -6,11 +6,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import obstore
 import pytest
-from obstore.store import HTTPStore
 
 from storage.datasets import scan
 from storage.errors import AccessRefused, BadInput, StorageFault
-from storage.folder import Folder, read_file, stat_file
+from storage.folder import Folder, read_file, stat_file, web
+from storage.folder.backend import backend
 from storage.folder.bucket_clients import connect
 from tests import servers
 from tests.files.samples import PHOTO_FILE, fill
@@ -23,6 +23,7 @@ class Scripted(BaseHTTPRequestHandler):
 
     def answer(self):
         self.server.requests.append((self.command, self.path))
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
         answers = self.server.answers
         status, body, headers = answers.pop(0) if len(answers) > 1 else answers[0]
         self.send_response_only(status)
@@ -34,7 +35,7 @@ class Scripted(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(body)
 
-    do_GET = do_HEAD = answer
+    do_GET = do_HEAD = do_PUT = answer
 
 
 @pytest.fixture
@@ -69,6 +70,15 @@ def listed(url):
 def test_a_busy_store_is_asked_again(server, status):
     server.answers = [error(status), FILE]
     assert read_file("S3://bucket/a") == b"abc"
+
+
+def test_a_request_that_s3_timed_out_is_sent_again(server):
+    timed_out = error(400, "RequestTimeout")
+    server.answers = [timed_out, (200, b"", {}), timed_out, FILE, timed_out, page("p/a")]
+    Folder("s3://bucket").write("a", b"abc")
+    assert read_file("s3://bucket/a") == b"abc"
+    assert listed("s3://bucket/p") == ["a"]
+    assert [method for method, _ in server.requests] == ["PUT"] * 2 + ["GET"] * 4
 
 
 @pytest.mark.parametrize(
@@ -114,9 +124,7 @@ def test_a_manifest_needs_no_listing(server, tmp_path, answer):
     assert (row["image_bytes"], row["problem"]) == (3, None)
 
 
-@pytest.mark.parametrize(
-    "answer", [*map(error, (400, 401, 403, 410)), (200, b"abc", {"Content-Length": None})]
-)
+@pytest.mark.parametrize("answer", list(map(error, (400, 401, 403, 410, 501))))
 def test_a_dead_link_is_one_bad_file(server, answer):
     server.answers = [answer]
     for action in (read_file, stat_file):
@@ -133,8 +141,7 @@ def test_a_web_address_is_sent_as_it_is_written(server, path):
 
 @pytest.mark.parametrize("host", ["photos.s3.amazonaws.com", "photos.blob.core.windows.net"])
 def test_a_web_address_is_never_taken_for_a_bucket(host):
-    client, _ = connect(f"https://{host}/a.jpg")  # which sends nothing
-    assert isinstance(client, HTTPStore)
+    assert backend(f"https://{host}/a.jpg") is web  # which sends nothing
 
 
 def test_signed_links(s3):

@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -171,7 +172,9 @@ def test_names_from_archives_stay_inside(tmp_path):
     members = {"../../a.jpg": b"1", "/a.jpg": b"2", "a.jpg": b"3", "x/../b.jpg": b"4"}
     Folder(tmp_path).write("set.zip", zipped(members))
     rows = scan(f"{tmp_path}/set.zip").table.to_pylist()
-    assert [row["name"] for row in rows] == ["a.jpg", "a~2.jpg", "a~3.jpg", "x/b.jpg"]
+    *alike, other = {row["name"]: row for row in rows}
+    assert [bool(re.fullmatch(r"a~\w{12}\.jpg", name)) for name in alike] == [True] * 3
+    assert other == "x/b.jpg"
     assert sorted(read_file(row["image"]) for row in rows) == list(members.values())
 
 

@@ -62,7 +62,8 @@ def test_a_manifest_in_a_bucket_takes_one_listing(s3, s3_proxy):
 def test_a_short_manifest_does_not_list_a_large_bucket(s3, s3_proxy, monkeypatch, tmp_path):
     monkeypatch.setattr("storage.datasets.manifest._PAGE", 2)
     monkeypatch.setattr("storage.datasets.manifest._LISTED_PER_FILE", 1)
-    expected = scan(fill(s3, [f"{name}.jpg" for name in "abcz"])).table.to_pylist()[-1:]
+    *_, last = scan(fill(s3, [f"{name}.jpg" for name in "abcz"])).table.to_pylist()
+    expected = [last | {"name": f"{s3.removeprefix('s3://')}/z.jpg"}]
     Folder(tmp_path).write("list.txt", f"{s3}/z.jpg".encode())
     s3_proxy.requests.clear()
     assert scan(f"{tmp_path}/list.txt").table.to_pylist() == expected
@@ -88,10 +89,11 @@ def test_a_folder_of_parquet_files_is_not_a_manifest(tmp_path):
 
 def test_web_addresses(tmp_path):
     with servers.web_server(fill(tmp_path, ["a b.jpg"])) as root:
-        Folder(tmp_path).write("web.csv", f"url\n{root}/a%20b.jpg?key=1\n{root}/..\n".encode())
-        odd, row = scan(f"{tmp_path}/web.csv").table.to_pylist()
-        assert (row["name"], read_file(row["image"])) == ("a b.jpg", PHOTO_FILE)
-        assert odd["name"] == "_"
+        Folder(tmp_path).write("web.csv", f"url\n{root}/a%20b.jpg?key=1\n{root}/x/%2e\n".encode())
+        row, odd = scan(f"{tmp_path}/web.csv").table.to_pylist()
+        host = root.removeprefix("http://").replace(":", "_")
+        assert (row["name"], read_file(row["image"])) == (f"{host}/a b.jpg", PHOTO_FILE)
+        assert odd["name"] == f"{host}/x/_"
         assert odd["problem"]
 
 

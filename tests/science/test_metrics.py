@@ -207,3 +207,11 @@ def test_a_large_mask_is_compact_and_scored_in_bounded_memory():
     assert peak < 9 * mask.size
     assert row[METRICS.index("weighted_f")] == 1
     np.testing.assert_equal(evaluate(saliency, pickle.loads(pickle.dumps(prepared))), row)
+
+
+@pytest.mark.parametrize("scale", [1, 1 / 255])
+def test_a_prepared_soft_mask_has_the_threshold_of_score(scale):
+    soft = np.tile(np.arange(0, 256, 5, dtype=np.uint8), (20, 1))
+    saliency = soft[:, ::-1].copy()
+    row = evaluate(saliency, prepare_mask(soft * scale))
+    assert np.array_equal(row, evaluate(saliency, prepare_mask(soft > 128)))
