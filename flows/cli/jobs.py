@@ -1,13 +1,14 @@
 """Commands that take a job: `demo`, `run`, `plan` and `fit`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
 from flows.cli.options import AsJson, path_option, takes_job
 from flows.cli.printing import in_units, print_json, print_outcome, print_table
 from flows.cli.status import DONE
+from saliency_tasks.registry import DEFAULT_METHOD
 
 if TYPE_CHECKING:
     from flows.results.result import Result
@@ -59,18 +60,29 @@ def plan(job: "Job", as_json: AsJson = False) -> int:
     return DONE
 
 
-@takes_job(without=("methods", "light", "lighting", "save_maps", "boxes", "crop", "keep"))
+@takes_job(without=("methods", "light", "lighting", "save_maps", "boxes", "crop", "keep", "prune"))
 def fit(
     job: "Job",
-    seed: Annotated[int, Option(help="For the training and the validation split.")] = 0,
+    method: Annotated[
+        str, Option("-m", "--method", metavar="METHOD", help="neural, neural-large or fused.")
+    ] = DEFAULT_METHOD,
+    seed: Annotated[int, Option(min=0, help="For the training and the validation split.")] = 0,
     epochs: Annotated[int | None, Option(min=1, help="Passes over the training images.")] = None,
+    from_backbone: Annotated[
+        bool, Option("--from-backbone", help="Train as the shipped weights were, not from them.")
+    ] = False,
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], Option(help="Where to train a network.")
+    ] = "auto",
 ) -> int:
-    """Train the weights of `fused`. A tenth of the images is held out, and scored."""
-    from flows.fitting import WEIGHTS_FILE
+    """Train a method on your images and masks. A tenth of them is held out, and scored."""
     from flows.fitting import fit as fit_weights
 
-    status = _print_result(fit_weights(job, seed=seed, epochs=epochs))
-    print(f"Use the weights with: -m {job.out}/{WEIGHTS_FILE}")
+    weights, validation = fit_weights(
+        job, method, seed=seed, epochs=epochs, from_backbone=from_backbone, device=device
+    )
+    status = _print_result(validation)
+    print(f"Use the weights with: -m {weights}")
     return status
 
 

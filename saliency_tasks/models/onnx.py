@@ -14,6 +14,7 @@ from annotated_types import Ge, Gt, Le
 from saliency_tasks.arrays import Array, Image, resize
 from saliency_tasks.models.files import Snapshot, absolute, mirrored
 from saliency_tasks.models.model import Model
+from saliency_tasks.models.pretrained import DINOV2, dinov2_weights
 from saliency_tasks.models.scratch import Scratch
 from saliency_tasks.quantise import ROUNDING_SLACK
 from saliency_tasks.stage import Stage
@@ -34,6 +35,7 @@ _INPUT_TYPES = {
     "tensor(float)": np.float32,
     "tensor(float16)": np.float16,
     "tensor(double)": np.float64,
+    "tensor(uint8)": np.uint8,
 }
 # How protobuf writes the key "location" of a tensor kept in another file, and its value's length.
 _EXTERNAL_DATA = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
@@ -41,12 +43,12 @@ _EXTERNAL_DATA = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
 
 @dataclass(frozen=True)
 class _Settings:
-    size: tuple[int, int] | None
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    bgr: bool
-    activation: Activation
-    output: int
+    size: tuple[int, int] | None = None
+    mean: tuple[float, ...] = _NORMALISATIONS["imagenet"][0]
+    std: tuple[float, ...] = _NORMALISATIONS["imagenet"][1]
+    bgr: bool = False
+    activation: Activation = "none"
+    output: int = 0
 
 
 def build(
@@ -62,6 +64,7 @@ def build(
     channels: Literal["rgb", "bgr"] = "rgb",
     activation: Activation = "none",
     output: Annotated[int, Ge(0)] = 0,
+    backbone: str | None = None,
 ) -> Stage:
     """The stage of an ONNX file, which is loaded at once so that a mistake shows before a run."""
     path = absolute(Path(file).expanduser())
@@ -74,7 +77,8 @@ def build(
     shape = (size, size) if isinstance(size, int) else size
     bgr = channels == "bgr"
     settings = _Settings(shape, mean or usual_mean, std or usual_std, bgr, activation, output)
-    model = Model(name, f"{files.fingerprint} {settings}", partial(_Network, files, settings, name))
+    load = partial(_load_snapshot, files, name, backbone, settings)
+    model = Model(name, f"{files.fingerprint} {settings}", load)
     model.predictor()
     return model.stage(image)
 
@@ -88,16 +92,31 @@ def _files(path: Path) -> Snapshot:
     return Snapshot.take([path, *(file for file in beside if file.is_relative_to(path.parent))])
 
 
-def _session(path: Path, name: str) -> Any:
+def _load_snapshot(
+    files: Snapshot, name: str, backbone: str | None, settings: _Settings
+) -> "Network":
+    graph, *_ = files.contents
+    scratch = Scratch()  # the session holds or maps all that it needs, so the files may go
+    files.unpack(scratch.path)
+    return Network(mirrored(graph, scratch.path), name, backbone, settings)
+
+
+def _session(path: Path, name: str, backbone: str | None) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
-    except ImportError:
-        raise ValueError('ONNX needs an extra: in the checkout, pip install ".[onnx]"') from None
+    except ImportError:  # a Python that is newer than its wheels
+        raise ValueError(f"{name} needs onnxruntime: install it, or use the method fused") from None
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4  # errors arrive as exceptions
+    options.add_free_dimension_override_by_name("batch", 1)  # known shapes fuse better
+    # A file made from `neural-large` names the hub's model as the place of its frozen tensors.
+    if str(DINOV2).encode() in path.read_bytes():
+        weights = dinov2_weights(backbone)  # copied into the session as it is made
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+        options.add_external_initializers(list(weights), values)
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:
@@ -106,20 +125,19 @@ def _session(path: Path, name: str) -> Any:
         ) from error
 
 
-class _Network:
+class Network:
     """A loaded network, with the resizing, normalisation and activation around it."""
 
-    def __init__(self, files: Snapshot, settings: _Settings, name: str) -> None:
-        self.settings, self.name = settings, name
-        graph, *_ = files.contents
-        scratch = Scratch()  # the session holds or maps all that it needs, so the files may go
-        files.unpack(scratch.path)
-        self.session = _session(mirrored(graph, scratch.path), name)
+    def __init__(
+        self, path: Path, name: str, backbone: str | None, settings: _Settings | None = None
+    ) -> None:
+        self.settings = settings = settings or _Settings()
+        self.name, self.session = name, _session(path, name, backbone)
 
         inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _INPUT_TYPES:
             found = ", ".join(f"{each.type} {each.shape}" for each in inputs)
-            raise ValueError(f"the model {name} must take one float image, not {found}")
+            raise ValueError(f"the model {name} must take one float or uint8 image, not {found}")
         if settings.output >= len(outputs):
             raise ValueError(f"the model {name} has outputs 0 to {len(outputs) - 1} only")
         self.input, self.output = inputs[0], outputs[settings.output]
@@ -131,13 +149,16 @@ class _Network:
         self.size = fixed or settings.size
 
     def __call__(self, image: Image) -> Array:
-        settings = self.settings
-        mean, std = np.array([settings.mean, settings.std], np.float32)
-        pixels = _resample(image.astype(np.float32), self.size or image.shape)
-        values = (pixels / 255 - mean) / std
+        settings, size = self.settings, self.size or image.shape
+        dtype = _INPUT_TYPES[self.input.type]
+        if dtype is np.uint8:  # such a network normalises the pixels itself
+            values = _resample(image, size)
+        else:
+            mean, std = np.array([settings.mean, settings.std], np.float32)
+            values = (_resample(image.astype(np.float32), size) / 255 - mean) / std
         values = values[..., ::-1] if settings.bgr else values
         values = values if self.channels_last else values.transpose(2, 0, 1)
-        batch = np.ascontiguousarray(values[np.newaxis], _INPUT_TYPES[self.input.type])
+        batch = np.ascontiguousarray(values[np.newaxis], dtype)
         (result,) = self.session.run([self.output.name], {self.input.name: batch})
         return _resample(self._activated(result.astype(np.float32)), image.shape)
 

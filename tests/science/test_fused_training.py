@@ -10,11 +10,12 @@ from saliency_tasks.methods.fused import predict
 from saliency_tasks.methods.fused.cues import CUES, DISTANCES
 from saliency_tasks.methods.fused.network import forward
 from saliency_tasks.methods.fused.regions import ROWS
-from saliency_tasks.methods.fused.training import COPIES, SpooledCopies, train
+from saliency_tasks.methods.fused.training import COPIES, train
 from saliency_tasks.methods.fused.training.examples import make_example, unpack
 from saliency_tasks.methods.fused.training.gradient import backward, loss
 from saliency_tasks.methods.fused.training.optimiser import orthogonalised
 from saliency_tasks.methods.fused.weights import Sizes, decode, read
+from saliency_tasks.training.spool import SpooledArrays
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -93,7 +94,7 @@ def test_the_seed_decides_the_bytes(examples):
 
 def test_spooled_examples_train_to_the_same_bytes_in_whatever_order_they_came(examples, tmp_path):
     with (tmp_path / "spool").open("w+b") as file:
-        spooled = [SpooledCopies(file) for _ in range(3)]
+        spooled = [SpooledArrays(file) for _ in range(3)]
         for image, copy in np.random.default_rng(0).permutation(list(np.ndindex(3, 4))):
             spooled[image][copy] = examples[image][copy]
         assert fit(spooled) == fit(examples[:3])

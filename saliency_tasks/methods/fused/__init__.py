@@ -1,4 +1,4 @@
-"""The default method: texture, invariant, contrast and boundary cues in a small learned model.
+"""Texture, invariant, contrast and boundary cues in a small learned model.
 
     pixels      the image at a standard size and brightness, and per-pixel measurements
     regions     superpixels, each described by itself, with means from `totals`
@@ -6,7 +6,7 @@
     network     a graph network that gives each a chance of being salient
     refinement  from those chances to a map that follows the image's edges
 
-docs/model-card.md describes the shipped weights, and `training` makes new ones.
+docs/models/fused.md describes the shipped weights, and `training` makes new ones.
 """
 
 import hashlib

@@ -2,6 +2,5 @@
 
 from saliency_tasks.methods.fused.training.examples import COPIES, example
 from saliency_tasks.methods.fused.training.loop import EPOCHS, train
-from saliency_tasks.methods.fused.training.spool import SpooledCopies
 
-__all__ = ["COPIES", "EPOCHS", "SpooledCopies", "example", "train"]
+__all__ = ["COPIES", "EPOCHS", "example", "train"]

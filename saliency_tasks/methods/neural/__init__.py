@@ -1,0 +1,34 @@
+"""The built-in networks, as ONNX files. `saliency_tasks.training` makes them."""
+
+from functools import partial
+from pathlib import Path
+
+from saliency_tasks.models.files import digest_of
+from saliency_tasks.models.model import Model
+from saliency_tasks.models.onnx import Network
+from saliency_tasks.models.pretrained import DINOV2
+from saliency_tasks.stage import Stage
+
+
+def build(image: Stage) -> Stage:
+    return _stage("neural", image, None)
+
+
+def build_large(image: Stage, *, backbone: str | None = None) -> Stage:
+    """`backbone` is a folder with DINOv2's model.safetensors, in place of the model hub."""
+    DINOV2.locate(backbone)  # here, so that it is downloaded once and where the user sees it
+    return _stage("neural-large", image, backbone)
+
+
+def shipped_file(name: str) -> Path:
+    return Path(__file__).with_name(f"{name}.onnx")
+
+
+def _stage(name: str, image: Stage, backbone: str | None) -> Stage:
+    fingerprint = str(digest_of(shipped_file(name)))
+    return Model(name, fingerprint, partial(_load, name, backbone)).stage(image)
+
+
+def _load(name: str, backbone: str | None) -> Network:
+    """Each worker reads its own installed copy, so no weights are sent."""
+    return Network(shipped_file(name), name, backbone)
