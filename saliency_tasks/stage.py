@@ -27,6 +27,8 @@ class Stage:
         fingerprint: Stands for what `function` holds beyond its parameters, such as weights.
         edition: Tells apart stages that are declared alike but answer differently, as after a
             library's upgrade. A run sets it from its probes, and it is empty for the first.
+        rounding: How far apart two processors' results may lie on average, in levels of 255 beyond
+            the first. Raise it where a threshold or 8-bit arithmetic magnifies rounding.
     """
 
     name: str
@@ -38,6 +40,7 @@ class Stage:
     view: Callable[..., Any] | None = field(default=None, kw_only=True)
     fingerprint: str = field(default="", kw_only=True)
     edition: str = field(default="", kw_only=True)
+    rounding: float = field(default=0.1, kw_only=True)
 
     @cached_property
     def recipe(self) -> str:

@@ -8,11 +8,12 @@ import time
 import zlib
 
 SEGFAULT, EXIT, HARD_EXIT, SLEEP, HOLD_THE_GIL, FLAKY, UNREACHABLE, WRONG = range(30, 38)
+NOT_OF_THE_JOB = {(64, 64), (96, 144), (512, 320)}  # the trial image and the probe pictures
 _calls = []
 
 
 def predict(image):
-    if len(image) >= 64:  # the trial as it loads, and the probe pictures
+    if image.shape[:2] in NOT_OF_THE_JOB:
         return image.mean(axis=2) / 255
     log = os.open(os.environ["CALL_LOG"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     os.write(log, b"%d\n" % zlib.crc32(image.tobytes()))

@@ -13,6 +13,7 @@ from flows.engine.sources import DIGEST_BYTES, key_part_names, keys_of, shelf_of
 from flows.engine.tasks import Step
 from flows.engine.workers import Threads
 from flows.job_run import JobRun
+from flows.probing.prober import UNCHECKED
 from flows.settings import Job
 from saliency_tasks.registry import METHODS
 from saliency_tasks.stage import Stage
@@ -44,6 +45,8 @@ def describe_plan(job: Job, listeners: Sequence[Listener] = ()) -> dict[str, Any
         engine.identify()
     else:
         _assume_new(engine)
+    if engine.store.exists():  # an empty store is planned without waiting for any model
+        job_run.methods = job_run.prober.settle()
     plan = engine.plan(job_run.targets())
     stored_names = {name.rpartition("-")[0] for name in shelf_names(engine.store)}
     pixels = working_pixels(engine.samples)
@@ -89,6 +92,10 @@ def _why(engine: Engine, stage: Stage, step: Step, stored_names: set[str]) -> st
         return "it is not stored, and a later stage needs it"
     stored = engine.index(shelf_of(stage)).keys
     if not len(stored):
+        if stage.edition.startswith(UNCHECKED):
+            return "it is random, or fails on the probe pictures, so it is never reused"
+        if stage.edition:
+            return "it has changed: it answers otherwise on the probe pictures"
         if shelf_of(stage).rpartition("-")[0] in stored_names:
             return "its parameters, version or inputs differ from those in the store"
         return "it has never run"
@@ -101,7 +108,8 @@ def _why(engine: Engine, stage: Stage, step: Step, stored_names: set[str]) -> st
         unseen = (find_keys(keys.astype(prefix), stored.astype(prefix)) < 0) & ~explained
         explained |= unseen
         reasons.append((int(unseen.sum()), f"a new or changed {name}"))
-    reasons.append((int((~explained).sum()), "a new light"))
+    light = "a new or changed light" if engine.light_editions else "a new light"
+    reasons.append((int((~explained).sum()), light))
     return ", ".join(f"{count:,} for {reason}" for count, reason in reasons if count)
 
 

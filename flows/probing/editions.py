@@ -7,13 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from flows.pipeline import Method
-from flows.probing.probes import (
-    Probe,
-    answer,
-    boxes_probe,
-    light_probe,
-    scores_probe,
-)
+from flows.probing.probes import LARGE, Probe, answer, boxes_probe, light_probe, scores_probe
 from flows.stages import PHOTO
 from saliency_tasks.lighting import Light
 from saliency_tasks.models.model import unload_models
@@ -22,7 +16,7 @@ from storage.cache import Store
 from storage.cache.editions import Answers, ProbeRecords, edition_of
 
 # A false alarm on a worker fails images, where one at the start of a run costs only time.
-WORKER_SLACK = 5
+WORKER_SLACK = 10
 
 
 @dataclass(frozen=True)
@@ -87,8 +81,9 @@ class _Checked:
     @cached_property
     def _has_changed(self) -> bool:
         recorded = self.records.read(self.record)
-        if not recorded or not (found := self._ask(picture := min(recorded))):
-            return False
+        picture = LARGE if LARGE in recorded else min(recorded, default=None)
+        if not picture or not (found := self._ask(picture)):
+            return False  # whatever is wrong shows on the job's own images
         if self.probe.distance(found, recorded) <= WORKER_SLACK:
             return False
         # A model that disagrees with itself, in each call or each time it loads, is just random.

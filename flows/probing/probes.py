@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,8 +23,7 @@ LARGE = "astronaut"  # above the working size, for what depends on a picture's s
 SMALL = "coffee"
 AGAIN = f"{SMALL} again"
 
-# What rounding may do, as between two processors.
-MEAN_LEVELS = 0.1  # of 255, beyond one level at each pixel
+# What rounding may do, as between two processors. For maps, see `Stage.rounding`.
 CHANGED_LABELS = 0.02  # as a share
 RELATIVE_ERROR = 1e-5  # of each value of an exact probe
 
@@ -43,7 +42,8 @@ class Probe:
 
     def distance(self, answers: Answers, others: Answers) -> float:
         """At most 1 if they agree. Pictures that either failed on do not count, but one must."""
-        measure = _exact_distance if self.is_exact else _distance
+        rounding = max(stage.rounding for stage in in_order([self.stage]))
+        measure = _exact_distance if self.is_exact else partial(_distance, rounding=rounding)
         pairs = [(answers[name], others[name]) for name in answers.keys() & others.keys()]
         if any(a.shape != b.shape or a.dtype != b.dtype for a, b in pairs):
             return math.inf
@@ -99,12 +99,12 @@ def answer(
     return answers
 
 
-def _distance(values: Array, others: Array) -> float:
+def _distance(values: Array, others: Array, *, rounding: float) -> float:
     if values.dtype != np.uint8 and values.dtype.kind != "f":
         return float(np.mean(values != others)) / CHANGED_LABELS
     level = 1 if values.dtype == np.uint8 else float(np.abs(others).max()) / 255 or 1e-9
     levels = np.abs(values.astype(np.float64) - others) / level
-    return float(np.maximum(levels - 1, 0).mean()) / MEAN_LEVELS
+    return float(np.maximum(levels - 1, 0).mean()) / rounding
 
 
 def _exact_distance(values: Array, others: Array) -> float:
@@ -137,7 +137,7 @@ def _rough_map(mask: Mask) -> Map:
     """Half the mask's size, in multiples of 16: enlarging it then rounds nothing."""
     near = np.roll(mask[::2, ::2], (3, -5), (0, 1))
     y, x = np.indices(near.shape)
-    return (16 * (1 + 6 * near + (x // 3 + y * y // 7) % 8)).astype(np.uint8)
+    return (16 * (1 + 6 * near + (x // 3 + y * y // 7) % 5 + 3 * (x + y < 12))).astype(np.uint8)
 
 
 _ROUGH_MAP = Stage("rough", _rough_map, (MASK,), stored=False)

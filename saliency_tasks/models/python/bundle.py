@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -98,8 +98,8 @@ def bundled(
     """
     folders = list(dict.fromkeys([*folders, Path.cwd()]))
     declared = [*sources, *(files_of(call.weights) if call.weights else ())]
-    given = call.paths()
-    key = code, call.name, call.as_text(), Path.cwd(), *folders, *declared, *given
+    given = call.named_files()
+    key = code, call.name, call.as_text(), Path.cwd(), *folders, *declared, repr(given)
     with ONE_AT_A_TIME:
         bundle = _recent.pop(key, None)
         if not (bundle and bundle.files.is_current()):
@@ -116,7 +116,7 @@ def _gather(
     folders: list[Path],
     declared: list[Path],
     names: Sequence[str],
-    given: Sequence[str],
+    given: Mapping[str, list[Path]],
 ) -> Bundle:
     """Open a model, try it on a small image, and take the files that it touched or names."""
     directory, workspace = Path.cwd(), Workspace(folders)
@@ -132,8 +132,13 @@ def _gather(
             used.add(file, [directory])
     for name in names:
         used.add(name, folders)
-    for name in (*opened.read, *given):
+    for name in opened.read:
         used.add(name, [directory])
+    for text, named in given.items():
+        place = absolute(Path(text).expanduser())
+        if not any(absolute(output).is_relative_to(place) for output in opened.written):
+            for path in named:
+                used.add(str(path), [directory])
 
     files = Snapshot.take(used.paths)
     import_path = dict.fromkeys(map(absolute, [*workspace.search, *sys.path]))

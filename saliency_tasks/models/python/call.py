@@ -54,17 +54,18 @@ class Call:
         }
         return json.dumps([written, self.weights is not None], sort_keys=True)
 
-    def paths(self) -> list[str]:
-        """The files that parameters such as `checkpoint` name, or that their folders hold.
+    def named_files(self) -> dict[str, list[Path]]:
+        """The files of each parameter's value that is a path, such as a `checkpoint`.
 
         What is too large to be sent to the workers is left to the probes.
         """
         shared = [value for key, value in self.params.items() if not is_credential(key, value)]
-        paths, room = [], SIZE_LIMIT // 2  # the rest is for the model's other files
-        for files in map(_files_at, _texts_in(shared)):
-            if (size := sum(file.stat().st_size for file in files)) <= room:
-                paths, room = [*paths, *map(str, files)], room - size
-        return paths
+        named, room = {}, SIZE_LIMIT // 2  # the rest is for the model's other files
+        for text in _texts_in(shared):
+            files = _files_at(text)
+            if files and (size := sum(file.stat().st_size for file in files)) <= room:
+                named[text], room = files, room - size
+        return named
 
     def _arguments_for(self, target: Callable[..., Any]) -> dict[str, Any]:
         """The parameters, with text read as a number or boolean unless `target` wants text."""
