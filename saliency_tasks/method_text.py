@@ -17,7 +17,6 @@ _NEXT_SETTING = re.compile(r",(?=\s*[\w-]+\s*=)")
 _PYTHON_FILE = re.compile(r"(.+\.py)(?::([\w.]+))?", re.IGNORECASE)
 _PYTHON_MODULE = re.compile(r"[\w.]+:[^\W\d][\w.]*")
 _LONGEST_LABEL = 80
-_FITTED_NETWORK = "model.onnx"  # all that `fit` writes have this name, so their folders tell
 
 
 def parse_method(text: Method | Path) -> tuple[Method, dict[str, Any]]:
@@ -62,8 +61,6 @@ def method_label(method: Method, params: Mapping[str, Any]) -> str:
         name = Path(params.pop("weights")).stem
     elif isinstance(method, str) and method.lower().endswith(".onnx"):
         params = {}  # they describe the file rather than vary it
-        if Path(method).name == _FITTED_NETWORK:
-            name = Path(os.path.abspath(method)).parent.name or name  # noqa: PTH100
     elif method == "neural-large":
         params.pop("backbone", None)  # another copy of the same weights
     if "of" in params:
@@ -75,9 +72,11 @@ def method_label(method: Method, params: Mapping[str, Any]) -> str:
     return _folder_name("-".join(parts))
 
 
-def model_name(method: Method) -> str:
-    """The name of a model's stage. It is part of the recipe, so no folder's name goes into it."""
-    return _folder_name(_short_name(method))
+def label_with_folder(method: Method, params: Mapping[str, Any]) -> str:
+    """For telling `birds/model.onnx` from `cars/model.onnx`. Other methods keep their label."""
+    file = _model_file(method) if isinstance(method, str) else None
+    folder = Path(file or (method == "fused" and params.get("weights")) or "").parent.name
+    return _folder_name("-".join(filter(None, [folder, method_label(method, params)])))
 
 
 def _folder_name(text: str) -> str:

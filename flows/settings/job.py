@@ -24,7 +24,7 @@ from pydantic import (
 from flows.engine.watchdog import DEADLINE
 from flows.settings.levels import parse_levels
 from saliency_tasks.lighting import Light
-from saliency_tasks.method_text import redact_params
+from saliency_tasks.method_text import label_with_folder, redact_params
 from saliency_tasks.ratios import parse_ratio
 from saliency_tasks.registry import DEFAULT_METHOD, method_label, parse_method, with_paths_from
 from storage.folder import absolute
@@ -151,6 +151,17 @@ def _method(given: Any, info: ValidationInfo) -> Any:
     return {"name": name or method_label(method, params), "method": method, "params": params}
 
 
+def _told_apart(specs: list[MethodSpec]) -> list[MethodSpec]:
+    """Models whose files have one name, as all of `fit`'s do, take their folders' names too."""
+    counts = Counter(spec.name.casefold() for spec in specs)
+    return [
+        spec.model_copy(update={"name": label_with_folder(spec.method, spec.params)})
+        if counts[spec.name.casefold()] > 1 and spec.name == method_label(spec.method, spec.params)
+        else spec
+        for spec in specs
+    ]
+
+
 def _dataset(given: Any) -> Any:
     return {"images": given} if isinstance(given, str | os.PathLike) else given
 
@@ -197,6 +208,7 @@ class Job(Settings):
         list[Annotated[MethodSpec, BeforeValidator(_method)]],
         BeforeValidator(_listed),
         Field(min_length=1, validate_default=True),
+        AfterValidator(_told_apart),
     ] = [DEFAULT_METHOD]  # type: ignore[list-item]
     light: Levels = [1.0]
     lighting: dict[str, Levels] = {}

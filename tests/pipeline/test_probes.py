@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from threading import Barrier
@@ -21,7 +22,10 @@ from flows.engine.workers import Threads
 from flows.errors import RunFailed
 from flows.inspection.plan import describe_plan
 from flows.job_run import JobRun
+from flows.probing.probes import Probe
 from flows.settings import make_job
+from flows.stages import IMAGE
+from saliency_tasks.stage import Stage
 from storage.cache.editions import ProbeRecords
 from tests.clusters import Notes
 from tests.jobs import picture, run_directly, write_dataset
@@ -324,3 +328,13 @@ def predict(image, debug):
     Path("dumps").mkdir()
     run(method := f"{model(source)}:debug=dumps")
     assert work(run(method)) == {}
+
+
+def test_a_stage_that_magnifies_rounding_may_say_so():
+    """So may one after it. Here one value in 20 moves by 8 levels, as at the edges of an object."""
+    steady = Stage("steady", np.copy, (IMAGE,))
+    after = Stage("after", np.copy, (replace(steady, rounding=1),))
+    values = np.full(1000, 100, np.uint8)
+    moved = values + np.uint8(8) * (np.arange(1000) % 20 == 0)
+    assert Probe(steady).distance({"": moved}, {"": values}) > 1
+    assert Probe(after).distance({"": moved}, {"": values}) < 1

@@ -158,3 +158,14 @@ def test_batches_do_not_change_results(tmp_path):
     assert_frame_equal(one.scores, many.scores, check_exact=True)
     assert_frame_equal(one.summary, many.summary, check_exact=True)
     assert_frame_equal(one.curves, many.curves, check_exact=True)
+
+
+def test_models_of_one_name_are_told_apart_by_their_folders():
+    def names(*methods):
+        return [spec.name for spec in make_job("data", methods=methods).methods]
+
+    assert names("birds/model.onnx", "birds/weights.npz") == ["model", "weights"]
+    assert names("birds/model.onnx", "cars/model.onnx") == ["birds-model", "cars-model"]
+    assert names("a/weights.npz", "b/weights.npz") == ["a-weights", "b-weights"]
+    with pytest.raises(ValueError, match="two methods are called"):
+        names("birds/model.onnx", "birds/model.onnx")
