@@ -60,4 +60,4 @@ def _link_to_others(listing: Listing, paths: Paths) -> NDArray[np.bool_]:
 
 def _real(path: str) -> str:
     file, member = split_member(path)
-    return os.path.realpath(file) + ("" if member is None else f"!/{member}".rstrip("/"))
+    return os.path.realpath(file) + ("" if member is None else f"!/{member}".removesuffix("/"))
