@@ -110,6 +110,14 @@ def export_run(
                 f"{folder.url} holds exports of other images with these names: use another --out"
             )
         record_origin(folder, origin)
+    boxed = [
+        replace(method, boxes=replace(boxes_of(method.map, ratios), edition=method.boxes.edition))
+        for method in chosen
+        if has_boxes
+    ]
+    result.prepare_for(
+        [*targets, *(Target(m.boxes, engine.variants(lights=m.lights)) for m in boxed)]
+    )
     engine.progress.append(console)
     count = sum(int(each.wanted.sum()) for each in targets)
     is_risky = bool(result.details["failed"] and count)
@@ -121,10 +129,6 @@ def export_run(
             if not (pruning or is_subset or has_others):
                 pictures.note_departed(console.note)
         if has_boxes:
-            boxed = [
-                replace(m, boxes=replace(boxes_of(m.map, ratios), edition=m.boxes.edition))
-                for m in chosen
-            ]
             _export_boxes(result, boxed, outputs)
     with outputs.together() as draft:
         write_failures(engine.samples, engine.failures, draft)

@@ -61,7 +61,7 @@ class JobRun:
         while_scanning: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self.job, self.out, self.store = job, Folder(job.out), Store(job.store)
-        self.record = RunRecord(job.out, started=time.time())
+        self.record = RunRecord(without_secrets(job.out), started=time.time())
         self.methods = build_methods(job)
         self.store.exists()
         progress = Listeners(listeners)
@@ -112,8 +112,10 @@ class JobRun:
 
     def _write_failures_alone(self) -> None:
         """An earlier run's tables stay whole, its failures included."""
-        folder = self.out / STOPPED if exists(self.out, SUMMARY_FILE) else self.out
-        with Outputs(folder).together() as draft:
+        if exists(self.out, SUMMARY_FILE):
+            write_failures(self.engine.samples, self.engine.failures, self.out / STOPPED)
+            return
+        with self._outputs.together() as draft:
             write_failures(self.engine.samples, self.engine.failures, draft)
 
     def warm_up(self) -> None:
@@ -189,8 +191,7 @@ class JobRun:
             if _has_nothing(details) and exists(self.out, SUMMARY_FILE):
                 raise engine.nearly_all_failed(len(engine.samples))
             write_summary(draft, details)
-        if exists(stopped := self.out / STOPPED, FAILURES_FILE):
-            Outputs(stopped).write_all({}, outdating=[FAILURES_FILE])
+        self.out.delete([f"{STOPPED}/{FAILURES_FILE}"])
         result = Result(self.job, details, engine)
         result.methods = self.methods
         return result
@@ -201,9 +202,8 @@ class JobRun:
         if not exists(self.out, JOB_FILE):
             return True
         # Version 0.1 recorded the name alone, under which a file of the user's may now stand.
-        if self._outputs.may_replace(JOB_FILE) and self.out.read(JOB_FILE).startswith(
-            HEADER.encode()
-        ):
+        has_header = self.out.read(JOB_FILE).startswith(HEADER.encode())
+        if has_header and self._outputs.may_replace(JOB_FILE):
             return True
         self.engine.progress.note(
             f"Kept {self.out.url}/{JOB_FILE}, which someone has changed. "

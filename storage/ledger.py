@@ -20,6 +20,7 @@ from storage.cache.packs import new_id
 from storage.cache.sealing import BrokenSeal, seal_arrays, unseal_arrays
 from storage.folder import Entry, Folder, stat_file
 from storage.folder.archive import RangeReader
+from storage.folder.entry import Replaced
 from storage.overlap import overlapped
 from storage.unrecorded import has_our_encoding
 
@@ -110,20 +111,13 @@ class Ledger:
 
     def may_replace(self, name: str) -> bool:
         """Whether the file is missing, or as we wrote it. It is read once for each version."""
-        url, digests = f"{self.folder.url}/{name}", self.digests(name)
-        try:
-            entry = stat_file(url)
-        except FileNotFoundError:
-            return True
-        if self._intact.get(name) == entry.version:
-            return True
-        if UNKNOWN in digests:
-            is_ours = self.vouches_for(name, self.folder.read(name))
-        else:
-            is_ours = bool(digests) and digest_of_file(url, entry) in digests
-        if is_ours:
-            self._intact[name] = entry.version
-        return is_ours
+        while True:
+            try:
+                return self._is_intact(name)
+            except FileNotFoundError:
+                return True
+            except Replaced:  # by another command, while it was read
+                continue
 
     def record(self, rows: Any) -> None:
         """Call this before the files appear."""
@@ -146,6 +140,19 @@ class Ledger:
         merged, self._read = self._read, {self._write_part(self.rows)}
         self._parts.delete(merged)
         return new["name"]
+
+    def _is_intact(self, name: str) -> bool:
+        url, digests = f"{self.folder.url}/{name}", self.digests(name)
+        entry = stat_file(url)
+        if self._intact.get(name) == entry.version:
+            return True
+        if UNKNOWN in digests:
+            is_ours = self.vouches_for(name, self.folder.read(name))
+        else:
+            is_ours = bool(digests) and digest_of_file(url, entry) in digests
+        if is_ours:
+            self._intact[name] = entry.version
+        return is_ours
 
     def _hold(self, rows: Rows) -> None:
         rows = rows[np.lexsort([rows["digest"], rows["name"]])]

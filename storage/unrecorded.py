@@ -6,10 +6,8 @@ import tarfile
 from statistics import median_low
 
 import numpy as np
-from PIL import Image
 
 from storage.datasets import OUTPUT_MARKER
-from storage.decoding import encode_jpeg, encode_png
 from storage.folder import Entry, Folder, stat_file
 
 CLAIMS_FILE = ".saliency-files.json"  # the names of the tables, or of the files for a paper
@@ -34,6 +32,10 @@ def claimed_files(folder: Folder) -> list[Entry]:
 
 def has_our_encoding(content: bytes) -> bool:
     """Whether a picture or a shard is encoded as ours are. No editor saves one that way."""
+    from PIL import Image  # commands that only read tables need no codec
+
+    from storage.decoding import encode_jpeg, encode_png
+
     try:
         if content.startswith(b"\x89PNG"):
             return encode_png(np.asarray(Image.open(io.BytesIO(content)))) == content

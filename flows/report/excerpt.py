@@ -14,6 +14,7 @@ from flows.engine.failures import Failures, NearlyAllFailed
 from flows.engine.planner import Target
 from flows.engine.progress import Listeners
 from flows.engine.sources import keys_of, shelf_of
+from flows.results.result import Result
 from saliency_tasks.arrays import Array
 from saliency_tasks.stage import Stage
 
@@ -30,18 +31,20 @@ class Fetched:
     reasons: dict[int, str]  # why a row lacks some
 
 
-def fetch_all(engine: Engine, requests: Iterable[Request]) -> Fetched:
+def fetch_all(result: Result, requests: Iterable[Request]) -> Fetched:
     """Stored results, with one round on the workers for those that are missing.
 
     What fails here, or is computed here, does not count for the run.
     """
-    wanted = list(dict.fromkeys(requests))
+    engine, wanted = result.engine, list(dict.fromkeys(requests))
     rows = sorted({request.row for request in wanted})
     few = engine.samples.only(rows)
     small = replace(engine, samples=few, failures=Failures(), tally=Tally(), progress=Listeners())
     engine.touched.update(request.stage for request in wanted)
     values = _read(small, rows, wanted)
     if missing := [request for request in wanted if request not in values]:
+        result.restore_links()
+        small.samples = engine.samples.only(rows)
         _produce(small, rows, missing)
         values |= _read(small, rows, missing)
     return Fetched(values, {rows[place]: f.reason for place, f in small.failures.first.items()})

@@ -33,7 +33,7 @@ def render_page(result: Result) -> str:
     comparisons = compare(result)
     gallery = Gallery(result, comparisons)
     floor_requests = [request for each in comparisons for request in each.floor_requests]
-    fetched = fetch_all(result.engine, [*gallery.requests(), *floor_requests])
+    fetched = fetch_all(result, [*gallery.requests(), *floor_requests])
     scored = {}
     for each in comparisons:
         floor = floor_from(fetched, each.floor_requests)

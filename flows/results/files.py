@@ -11,7 +11,7 @@ SUMMARY_FILE = "summary.json"
 
 EXPORTS = "exports"
 ORIGINS_FILE = ".saliency/origins.json"
-STOPPED = "stopped"  # has the failures of a run that gave up, beside an earlier run's results
+STOPPED = ".saliency/stopped"  # has the failures of a run that gave up after one that finished
 
 SCORING_FILES = (SUMMARY_FILE, SCORES_FILE, CURVES_FILE, FAILURES_FILE)
 RUN_FILES = (*SCORING_FILES, IMAGES_FILE, REPORT_FILE)

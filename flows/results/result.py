@@ -1,6 +1,6 @@
 """A finished run, as Python sees it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from flows.engine.engine import Engine
+from flows.engine.planner import Target
+from flows.engine.sources import Loader
 from flows.engine.workers import Threads
 from flows.errors import BadSettings, RunFailed
 from flows.pipeline import Method, keep_policy, map_stage
@@ -60,6 +62,7 @@ class Result:
         self.job, self.details, self.out = job, details, Folder(job.out)
         self._held: dict[str, pa.Table] = {}
         self._verified: dict[str, Entry] = {}
+        self._has_links = engine is not None
         if engine:
             self.engine = engine
         elif details["images"] * len(job.methods) * len(job.lights) <= MOST_ROWS_HELD:
@@ -146,11 +149,23 @@ class Result:
         variant = row, self.light_number(light)
         if variant[1] not in chosen.lights:
             raise BadSettings(f"the ready maps of {chosen.name} stand for normal light only")
+        self.prepare_for([Target(chosen.map, self.engine.variants(*variant))])
         found = self.engine.fetch(chosen.map, [variant])
         if not found:
             failure = self.engine.failures.first.get(row)
             raise RunFailed(f"{image} has no map: {failure.reason if failure else 'it failed'}")
         return to_floats(resize(found[variant], tuple(self.engine.samples.own.sizes[row])))
+
+    def prepare_for(self, targets: Sequence[Target]) -> None:
+        """Stored results open without the manifest, which may be gone or out of reach."""
+        if any(isinstance(stage, Loader) for stage in self.engine.plan(targets).steps):
+            self.restore_links()
+
+    def restore_links(self) -> None:
+        """The tables hold links without their secrets, which reading the files may need."""
+        if not self._has_links:
+            restore_links(self.engine.samples, self.job)
+            self._has_links = True
 
     def method(self, name: str | None) -> Method:
         for method in self.methods:
@@ -187,7 +202,6 @@ class Result:
         store = Store(self.job.store)
         store.create()
         samples, job = read_images(self.table(IMAGES_FILE)), self.job
-        restore_links(samples, job)
         failed = self.table(FAILURES_FILE)
         return Engine(
             store,

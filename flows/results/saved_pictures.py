@@ -9,7 +9,7 @@ import numpy as np
 
 from flows.engine.engine import Engine
 from flows.engine.planner import Target
-from flows.engine.sources import File, keys_of
+from flows.engine.sources import File, is_lit, keys_of
 from flows.engine.tasks import Delivery
 from flows.report.previews import PREVIEW
 from flows.report.wording import counted
@@ -50,6 +50,7 @@ class FileSink:
     place: str  # "" or a subfolder with its slash
     extension: str
     orders: np.ndarray  # what is to be written, by ascending row of the job
+    only_light: Light | None  # for a stage that light does not reach, such as ready maps
 
     def name(self, image: str, light: Light) -> str:
         return f"{self.place}{light.label}/{image}{self.extension}"
@@ -69,6 +70,7 @@ class FileSink:
     def _ordered(self, results: Iterator[Delivery]) -> Iterator[tuple[Delivery, int, bool]]:
         orders = {name: (source, is_listed) for _, name, source, is_listed in self.orders.tolist()}
         for result in results:
+            result = result._replace(light=self.only_light or result.light)
             yield result, *orders[hashed(self.name(result.name, result.light))]
 
 
@@ -104,7 +106,8 @@ class SavedPictures:
         """The variants whose files are missing or outdated. `method` is "" if there is none."""
         engine, place = self._engine, method and f"{method}/"
         kind = ShardSink if self._in_shards else FileSink
-        sink = kind(self._files.ledger, place, extension, np.empty(0, _ORDER))
+        only_light = None if is_lit(stage) else Light()
+        sink = kind(self._files.ledger, place, extension, np.empty(0, _ORDER), only_light)
         orders = np.zeros((len(engine.samples), len(lights)), _ORDER)
         for rows, images in self._images():
             for column, light in enumerate(lights.tolist()):
@@ -134,7 +137,7 @@ class SavedPictures:
             failed += int(sink.orders["is_listed"][~good].sum())
         names = np.concatenate(written)
         self._changed += self._files.settle(names[:0] if self._in_shards else names)
-        if self._in_shards and len(names):
+        if self._in_shards and any(len(sink.orders) for sink in self._sinks.values()):
             self._files.shards.settle()
         if self._changed:
             self._tell(note, self._changed, "changed by someone else", "Delete one to renew it")

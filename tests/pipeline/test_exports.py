@@ -59,7 +59,7 @@ def test_every_kind(location):
 def test_methods_and_lights_can_be_chosen(run, tmp_path):
     export(run.url, f"-m sr --light 0.5,gamma-2 --out {tmp_path}/chosen")
     folders = {entry.name.rpartition("/")[0] for entry in Folder(tmp_path / "chosen/maps").list()}
-    assert folders == {"", "sr/0.5", "sr/gamma-2"}
+    assert folders == {"", ".saliency/ledger", "sr/0.5", "sr/gamma-2"}
     for wrong in (
         "-m rc",
         "--light 2",
@@ -72,7 +72,7 @@ def test_methods_and_lights_can_be_chosen(run, tmp_path):
 
 def test_shards_open_in_webdataset_and_follow_the_run(run, tmp_path):
     def read_shards():
-        export(run.url, "-m ft --format webdataset")
+        export(run.url, "-m ft --format webdataset --prune")
         shards = sorted(map(str, tmp_path.glob("run/exports/maps/ft/*.tar")))
         return list(webdataset.WebDataset(shards, shardshuffle=False))
 
@@ -97,7 +97,6 @@ def test_maps_and_a_new_crop_come_from_the_store(run, tmp_path):
 
 
 def test_an_image_changed_since_the_run_is_never_cut_with_its_old_map(run, tmp_path):
-    export(run.url, "-w cutouts")
     Folder(tmp_path / "data").write("images/0000.png", encode_png(picture(7)[0]))
     export(run.url, "-w cutouts", 3)
     (reason,) = pandas.read_parquet(tmp_path / "run/exports/failures.parquet").reason

@@ -111,7 +111,7 @@ def test_the_gallery_holds_the_extremes(run):
 
 def test_the_floor_is_what_centre_would_score(run, tmp_path):
     requests = compare(run)[1].floor_requests
-    floor = floor_from(fetch_all(run.engine, requests), requests)
+    floor = floor_from(fetch_all(run, requests), requests)
     real = run_directly(run.job.datasets[1].images, methods=["centre"], out=tmp_path)
     assert floor.images == 30
     assert floor.scores.items() <= real.details["scores"][0].items()

@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
+from flows.cli.printing import print_outcome
 from flows.engine.workers import Pool
 from flows.report import write_report
+from flows.report.paper import paper_files
 from flows.results.result import open_run
 from tests.jobs import run_directly, write_dataset
 from tests.servers import require
@@ -100,6 +102,42 @@ def test_the_table_filters_and_sorts(browser, report):
             page.locator(".scores button", has_text="MAE").click()
             cells = shown(":last-child").all_inner_texts()
             assert [cell.split()[0] for cell in cells] == [f"{mae:.3f}" for mae in expected]
+
+
+def test_after_back_the_menus_name_what_the_tables_show(browser, report):
+    with browser.new_page() as page:
+        page.goto(report.resolve().as_uri())
+        page.locator("select").first.select_option("0.2")
+        page.locator("select").last.select_option("mae")
+        page.goto("about:blank")
+        page.go_back()
+        for menu in page.locator("select").all():
+            shown = menu.locator("xpath=ancestor::section[1]").locator("[data-choice]:visible")
+            assert {part.get_attribute("data-choice") for part in shown.all()} == {
+                menu.input_value()
+            }
+
+
+def test_a_limit_and_a_part_are_named_wherever_scores_are(browser, tmp_path, capsys, monkeypatch):
+    data = write_dataset(tmp_path / "data", 5)
+    datasets = [{"images": data, "name": "a"}, {"images": data, "name": "b", "part": [1, 3]}]
+    job = {"methods": ["ft", "sr"], "light": [0.5, 1], "limit": 4}
+    report = report_of(datasets, tmp_path / "out", **job)
+    subsets = ["first 4 of 5", "2 to 3 of 5"]
+    with opened(browser, report) as page:
+        assert page.locator("h1").inner_text() == "a (first 4 of 5), b (2 to 3 of 5)"
+        assert page.locator("[id^=scores] h2 small").all_inner_texts() == subsets
+    result = open_run(report.parent)
+    monkeypatch.setattr("flows.report.paper.figures_of", lambda *_: [])  # which take long to draw
+    print_outcome(result.details, [])
+    printed = capsys.readouterr().out
+    tables = {name: text.decode() for name, text in paper_files(result).items()}
+    for dataset, subset in zip("ab", subsets, strict=True):
+        assert f"{dataset} ({subset})" in printed
+        own = [name for name in tables if name[1] != "-" or name[0] == dataset]
+        assert len(own) == 7 and all(subset in tables[name] for name in own)
+    whole = run_directly(data, methods="ft", limit=5, out=tmp_path / "whole")
+    assert whole.details["datasets"][0]["subset"] is None
 
 
 def test_hostile_names_stay_text(browser, tmp_path):

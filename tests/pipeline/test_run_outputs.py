@@ -187,10 +187,10 @@ def test_a_rerun_saves_only_maps_that_changed(location):
     maps.delete(["0001.png"])
     maps.write("0002.png", b"scribbled on")
     maps.write("notes.txt", b"mine")
-    assert saved() == 4
-    assert [maps.read(f"000{n}.png") == before[f"000{n}.png"] for n in range(3)] == [0, 1, 1]
-    assert "0003.png" not in files(maps.url)  # its map would be that of another picture
-    assert saved("sr") == 5
+    assert saved() == 3
+    assert [maps.read(f"000{n}.png") == before[f"000{n}.png"] for n in range(4)] == [0, 1, 0, 1]
+    assert saved("sr") == 4
+    assert maps.read("0002.png") == b"scribbled on"
     assert maps.read("notes.txt") == b"mine"
 
 

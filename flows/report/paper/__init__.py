@@ -16,7 +16,7 @@ from flows.results.result import Result
 def paper_files(result: Result) -> dict[str, bytes]:
     """Their contents, by name."""
     comparisons = compare(result)
-    fetched = fetch_all(result.engine, [r for each in comparisons for r in each.floor_requests])
+    fetched = fetch_all(result, [r for each in comparisons for r in each.floor_requests])
     texts = {"scores.csv": to_csv([r for each in comparisons for r in score_records(each)])}
     if differences := [r for each in comparisons for r in difference_records(each)]:
         texts["differences.csv"] = to_csv(differences)
