@@ -47,7 +47,7 @@ class _OptionalCache(FunctionCache):
 
 
 def _compile(function: Function, *, fastmath: tuple[str, ...] = ()) -> Function:
-    compiled = numba.njit(**_OPTIONS, fastmath=set(fastmath))(function)
+    compiled: Any = numba.njit(**_OPTIONS, fastmath=set(fastmath))(function)
     if not is_jitted(compiled):
         raise RuntimeError("unset NUMBA_DISABLE_JIT: as plain Python, 8-bit sums would overflow")
     # numba names a cache file after the function, and renews it only when that function's own

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import httpx
 from prefect import flow
@@ -43,7 +43,8 @@ def users_api() -> Api | None:
 
 def retried_statuses() -> set[int]:
     """Prefect retries 502 and 503 by itself, but not a gateway's time-out."""
-    return {*get_current_settings().client.retry_extra_codes, httpx.codes.GATEWAY_TIMEOUT.value}
+    users = cast(set[int], get_current_settings().client.retry_extra_codes or set())
+    return {*users, httpx.codes.GATEWAY_TIMEOUT.value}
 
 
 class Call(Generic[Value]):
@@ -58,7 +59,7 @@ class Call(Generic[Value]):
         self._error: Exception | None = None
 
     def make(self) -> State[Any] | None:
-        state = None
+        state: State[Any] | None = None
         try:
             self._value = self._function()
         except Exception as error:

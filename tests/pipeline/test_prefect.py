@@ -164,6 +164,7 @@ def test_a_run_goes_to_the_server_in_the_users_profile(prefect_api, prefect_http
 def test_a_run_is_a_subflow_of_a_users_flow_that_has_no_server(tmp_path, monkeypatch):
     monkeypatch.delenv("PREFECT_API_URL", raising=False)
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+    monkeypatch.setenv("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")  # which takes seconds
     write_dataset(tmp_path / "data", 2)
     subprocess.run([sys.executable, "-c", USERS_FLOW], cwd=tmp_path, check=True, timeout=300)
     assert summary_of(tmp_path / "out")["computed"]["centre"] == 2

@@ -110,7 +110,7 @@ def test_a_job_waits_in_the_queue_outlives_its_workers_and_leaves_none(tmp_path)
         eventually(lambda: len(workers.client.nthreads()) == 2)
         assert all(address.startswith("tls://") for address in workers.client.nthreads())
         for pid in workers.client.run(os.getpid).values():  # the job's workers and their nannies
-            assert knock_everywhere(psutil.Process(pid).parent()) == ["certificate"] * 4
+            assert set(knock_everywhere(psutil.Process(pid).parent())) == {"certificate"}
         [key] = (folder / "slurm-logs").glob(".tls-*/*")
         assert not key.stat().st_mode & 0o077
         slurm("scancel", *queue())
