@@ -38,6 +38,9 @@ def parse_method(text: Method | Path) -> tuple[Method, dict[str, Any]]:
         params[name] = value
     if method.lower().endswith(".npz"):
         return "fused", {"weights": method, **params}
+    if "=" in method and not is_own_model(method):  # its value may be a credential
+        start = method.partition("=")[0]
+        raise ValueError(f"{start}=...: write parameters as method:name=value,name=value")
     return method, params
 
 

@@ -100,6 +100,7 @@ KEY = "HUSH"  # a traceback quotes the lines that it passes through
         f"mine.py:Net:api_key={KEY}",
         f"mine.py:predict:api_key={KEY},api_key={KEY}",
         f"mean:of=mine.py:predict:api_key={KEY}",
+        f"mine.py:predict,api_key={KEY}",
         partial(refuse, token=KEY),
     ],
 )
