@@ -82,8 +82,9 @@ def located_rows(url: str) -> Iterator[Row]:
         raise BadInput(f"{error}: check the path") from None
     base = split_name(url)[0]
     rows = partial(manifest_rows, without_query(url), data)
-    shared = _shared_addresses(absolute(cell, base) for cell in _with_queries(rows()))
-
+    shared: set[int] = set()
+    if b"?" in data or words.extension(without_query(url)) == "parquet":  # or it has no queries
+        shared = _shared_addresses(absolute(cell, base) for cell in _with_queries(rows()))
     is_private = data.startswith(PRIVATE_LINKS.encode())
 
     def locate(cell: str) -> str:

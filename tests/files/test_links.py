@@ -211,6 +211,16 @@ def test_another_server_that_is_gone_costs_its_rows(tmp_path):
     assert "does not answer" in found["c.jpg"]
 
 
+def test_a_name_that_no_server_has_is_not_waited_for(pauses, monkeypatch):
+    def look_up(*_):
+        raise socket.gaierror(socket.EAI_NONAME, "unknown")
+
+    with site(lambda request: PICTURE) as server, pytest.raises(StorageFault, match="no server"):
+        monkeypatch.setattr(socket, "getaddrinfo", look_up)
+        read_input(f"{server.url}/a.jpg")
+    assert pauses == []
+
+
 @pytest.mark.parametrize("header", ["40", formatdate(1e9 + 40, usegmt=True)])
 def test_retry_after_is_obeyed(pauses, monkeypatch, header):
     monkeypatch.setattr("storage.folder.web.time", SimpleNamespace(time=lambda: 1e9))
