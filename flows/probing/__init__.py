@@ -5,6 +5,5 @@ results and leaves its recipe alone. So each way of answering is an *edition*, w
 own. `probes` says what is asked and when two answers agree, `prober` finds a run's editions, and
 `editions` puts them into its stages.
 
-The photographs are from scikit-image: Eileen Collins by NASA (public domain), and a cup of coffee
-by Rachel Michetti (CC0). Changing them, or how answers are sampled, outdates every store.
+The two pictures are drawn. Changing them, or how answers are sampled, outdates every store.
 """

@@ -19,8 +19,8 @@ from saliency_tasks.stage import Stage, compute, in_order
 from storage.cache.editions import Answers
 from storage.decoding import decode_image, encode_png, picture_size
 
-LARGE = "astronaut"  # above the working size, for what depends on a picture's size
-SMALL = "coffee"
+LARGE = "large"  # above the working size, for what depends on a picture's size
+SMALL = "small"
 AGAIN = f"{SMALL} again"
 
 # What rounding may do, as between two processors. For maps, see `Stage.rounding`.
@@ -113,8 +113,8 @@ def _exact_distance(values: Array, others: Array) -> float:
 
 @lru_cache(maxsize=8)
 def _sources(picture: str) -> dict[Stage, Any]:
-    photograph, *words = picture.split()
-    content = Path(__file__).with_name(f"{photograph}.jpg").read_bytes()
+    name, *words = picture.split()
+    content = Path(__file__).with_name(f"{name}.jpg").read_bytes()
     if shape := tuple(int(word) for word in words if word.isdigit()):
         content = encode_png(resize(decode_image(content), shape))
     height, width = picture_size(content)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
@@ -23,6 +23,9 @@ Side: TypeAlias = Annotated[int, Ge(1), Le(8192)]
 Spread: TypeAlias = Annotated[float, Gt(0)]
 Normalisation: TypeAlias = Literal["imagenet", "unit", "symmetric", "none"]
 Activation: TypeAlias = Literal["none", "sigmoid", "softmax", "minmax"]
+
+EIGHT_BIT_ROUNDING = 1
+"""The `Stage.rounding` of a network that may be quantised, as any ONNX file may."""
 
 # The mean and standard deviation, of values in [0, 1].
 _NORMALISATIONS = {
@@ -80,7 +83,7 @@ def build(
     load = partial(_load_snapshot, files, name, backbone, settings)
     model = Model(name, f"{files.fingerprint} {settings}", load)
     model.predictor()
-    return model.stage(image)
+    return replace(model.stage(image), rounding=EIGHT_BIT_ROUNDING)
 
 
 @lru_cache(maxsize=4)

@@ -1,11 +1,12 @@
 """The built-in networks, as ONNX files. `saliency_tasks.training` makes them."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from saliency_tasks.models.files import digest_of
 from saliency_tasks.models.model import Model
-from saliency_tasks.models.onnx import Network
+from saliency_tasks.models.onnx import EIGHT_BIT_ROUNDING, Network
 from saliency_tasks.models.pretrained import DINOV2
 from saliency_tasks.stage import Stage
 
@@ -17,7 +18,7 @@ def build(image: Stage) -> Stage:
 def build_large(image: Stage, *, backbone: str | None = None) -> Stage:
     """`backbone` is a folder with DINOv2's model.safetensors, in place of the model hub."""
     DINOV2.locate(backbone)  # here, so that it is downloaded once and where the user sees it
-    return _stage("neural-large", image, backbone)
+    return replace(_stage("neural-large", image, backbone), rounding=EIGHT_BIT_ROUNDING)
 
 
 def shipped_file(name: str) -> Path:

@@ -52,7 +52,8 @@ def build(
         grow: Without it, the map is the product of the three cues.
     """
     inputs = image, _feature(image, bins, sigma, kappa), _colour(image, colour_sigma)
-    return Stage("sddlc", fuse, inputs, {"location_sigma": location_sigma, "grow": grow})
+    params = {"location_sigma": location_sigma, "grow": grow}
+    return Stage("sddlc", fuse, inputs, params, rounding=1)  # growing magnifies small differences
 
 
 def build_feature(
