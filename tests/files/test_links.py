@@ -4,6 +4,7 @@ import base64
 import logging
 import socket
 import stat
+import threading
 from email.utils import formatdate
 from types import SimpleNamespace
 
@@ -28,7 +29,12 @@ def pauses(monkeypatch):
     monkeypatch.setattr(retries, "time", clock)
     monkeypatch.setenv("SALIENCY_RETRY_SECONDS", "60")
     inputs._witnesses.cache_clear()
-    return pauses
+    earlier = set(threading.enumerate())
+    yield pauses
+    # A scan that fails leaves requests behind, which would pause on the next test's clock.
+    for thread in set(threading.enumerate()) - earlier:
+        if thread.name.startswith("ThreadPoolExecutor"):
+            thread.join()
 
 
 def rows_of(location):
