@@ -66,6 +66,7 @@ FROM_MAPS: dict[str, tuple[Callable[..., bytes], tuple[Stage, ...], str]] = {
     "cutouts": (cutout_png, (IMAGE_FILE, LIGHT), ".png"),
     "overlays": (overlay_jpeg, (IMAGE_FILE, LIGHT), ".jpg"),
 }
+READ_ORIGINALS = (cutout_png, overlay_jpeg)
 
 
 def export_run(
@@ -90,7 +91,7 @@ def export_run(
     origin = [result.out.url, *(dataset.images for dataset in result.job.datasets)]
     # A run's own folder of exports follows the run, whatever data that has.
     is_elsewhere = folder != result.out / EXPORTS
-    has_others = is_elsewhere and is_shared(folder, origin)
+    has_others = is_shared(folder, origin)
     if exists(folder, SCORES_FILE) and exists(folder, CURVES_FILE):
         raise BadSettings(f"{folder.url} holds a run's results: leave out --out, or give another")
     if pruning and is_subset:
@@ -99,7 +100,8 @@ def export_run(
         raise BadSettings(f"--prune would remove the exports of other data from {folder.url}")
     (outputs := Outputs(folder)).check([FAILURES_FILE, *[BOXES_FILE] * has_boxes])
     engine, console = result.engine, ConsoleProgress()
-    saved, targets = [], []
+    saved: list[SavedPictures] = []
+    targets: list[Target] = []
     for kind in (kind for kind in dict.fromkeys(kinds) if kind != "boxes"):
         claim_folder(folder / kind)
         saved.append(pictures := SavedPictures(engine, folder, kind, shards=shards))
@@ -118,6 +120,8 @@ def export_run(
     result.prepare_for(
         [*targets, *(Target(m.boxes, engine.variants(lights=m.lights)) for m in boxed)]
     )
+    if any(target.wanted.any() for target in targets if target.stage.function in READ_ORIGINALS):
+        result.restore_links()
     engine.progress.append(console)
     count = sum(int(each.wanted.sum()) for each in targets)
     is_risky = bool(result.details["failed"] and count)

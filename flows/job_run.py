@@ -30,7 +30,7 @@ from flows.results.files import (
     SUMMARY_FILE,
 )
 from flows.results.inventory import write_failures, write_images
-from flows.results.origins import is_taken, record_origin
+from flows.results.origins import is_shared, is_taken, record_origin
 from flows.results.result import Result
 from flows.results.saved_pictures import PRUNING_A_SUBSET, SavedPictures, map_png, prune
 from flows.results.scores import write_scores
@@ -229,7 +229,9 @@ class JobRun:
         self.record.details["subset"] = bool(engine.samples.subsets)
         self.close_record("finished")
         if self.job.prune:
-            prune(engine, [self.out, self.out / EXPORTS], self._note)
+            # Another run may have been exported into this one's folder.
+            has_others = is_shared(exports := self.out / EXPORTS, [self.out.url])
+            prune(engine, [self.out] if has_others else [self.out, exports], self._note)
 
     def close_record(self, state: State) -> None:
         self.record.state = state

@@ -343,6 +343,9 @@ def test_exports_of_other_data_are_neither_replaced_nor_pruned(command):
     assert "other images" in command("export runs/clash --out all", 2)
     assert "other data" in command("export runs/more --out all --prune", 2)
     assert contents("all/maps") == before and len(before) == 4
+    command("export runs/more --out runs/data/exports")
+    command("run data -m ft --prune")
+    assert list(contents("runs/data/exports/maps")) == ["ft/1/0007.png"]
 
 
 KILLED_AT_A_TABLE = """
