@@ -47,14 +47,14 @@ class _OptionalCache(FunctionCache):
 
 
 def _compile(function: Function, *, fastmath: tuple[str, ...] = ()) -> Function:
-    compiled: Any = numba.njit(**_OPTIONS, fastmath=set(fastmath))(function)
+    compiled = numba.njit(**_OPTIONS, fastmath=set(fastmath))(function)
     if not is_jitted(compiled):
         raise RuntimeError("unset NUMBA_DISABLE_JIT: as plain Python, 8-bit sums would overflow")
     # numba names a cache file after the function, and renews it only when that function's own
     # file changes. With this in the name, it also does when something that was imported changes.
     function.__qualname__ += f"-{_digest_of_globals(function, fastmath)}"
     with suppress(RuntimeError):  # neither the install nor the home folder is writable
-        compiled._cache = _OptionalCache(function)  # as `enable_caching` does
+        cast(Any, compiled)._cache = _OptionalCache(function)  # as `enable_caching` does
     return cast(Function, compiled)
 
 
