@@ -14,11 +14,11 @@ from saliency_tasks.detection import IMAGE, full_size_map
 from saliency_tasks.registry import METHODS, build_method, parse_method
 from saliency_tasks.stage import Stage
 from storage.decoding import encode_png, picture_size
+from storage.decoding.encode import is_unchanged_png
 from storage.folder import Folder, absolute
 from storage.folder.inputs import read_input
 from storage.folder.locations import file_name, split_name
 from storage.folder.redaction import without_secrets
-from storage.signature import is_signed
 
 MOST_CORES = 8  # each may hold a whole photograph
 
@@ -90,7 +90,7 @@ def _refuse_unless_a_file(url: str) -> None:
 
 
 def _refuse_to_replace(out: Folder, names: Mapping[str, str]) -> None:
-    """Earlier maps are known by their signature. Anything else may be a mask or a photograph."""
+    """Earlier maps are known by their signature. Anything else may be the user's own work."""
     if Path(out.url).is_file():
         raise BadSettings(f"{out.url} is a file: give a folder for --out")
     inputs = cache(lambda: {Path(url).resolve() for url in names})
@@ -101,7 +101,7 @@ def _refuse_to_replace(out: Folder, names: Mapping[str, str]) -> None:
             continue
         if Path(out.url, name).resolve() in inputs():
             raise BadSettings(f"a map would replace the image {out.url}/{name}: use another --out")
-        if not is_signed(earlier):
+        if not is_unchanged_png(earlier):
             raise BadSettings(
                 f"a map would replace your {out.url}/{name}: move it, or use another --out"
             )

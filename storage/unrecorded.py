@@ -32,13 +32,12 @@ def claimed_files(folder: Folder) -> list[Entry]:
 
 def has_our_encoding(content: bytes) -> bool:
     """Whether a picture or a shard is encoded as ours are. No editor saves one that way."""
-    from PIL import Image  # commands that only read tables need no codec
-
-    from storage.decoding import encode_jpeg, encode_png
+    # Commands that only read tables need no codec.
+    from storage.decoding.encode import encode_jpeg, is_our_png
 
     try:
         if content.startswith(b"\x89PNG"):
-            return encode_png(np.asarray(Image.open(io.BytesIO(content)))) == content
+            return is_our_png(content)
         if content.startswith(b"\xff\xd8"):
             ours = encode_jpeg(np.zeros((8, 8, 3), np.uint8))
             return content[:_JPEG_TABLES] == ours[:_JPEG_TABLES]

@@ -12,6 +12,7 @@ from storage.signature import JPEG_SIGNATURE, PNG_SIGNATURE, padded
 
 _PNG_COLOUR_TYPES = {(): 0, (3,): 2, (4,): 6}
 _UP_FILTER = 2
+_PNG_START = 33  # bytes up to the end of the header
 _JPEG_COMMENT = b"\xff\xfe"
 _JFIF_BYTES = 20  # the start mark and the JFIF segment, which must come first
 
@@ -37,8 +38,29 @@ def encode_png(array: Bytes, *, signed: bool = False) -> bytes:
     rest = _chunk(b"IDAT", compress(filtered.data, level=1)) + _chunk(b"IEND", b"")
     if not signed:
         return start + rest
-    text = padded(PNG_SIGNATURE, len(start) + len(_chunk(b"tEXt", b"")) + len(rest))
+    text = padded(_sealed(start + rest), len(start) + len(_chunk(b"tEXt", b"")) + len(rest))
     return start + _chunk(b"tEXt", text) + rest
+
+
+def is_unchanged_png(data: bytes) -> bool:
+    """Whether this is a signed PNG as it was written. Some editors keep the signature."""
+    end = _PNG_START + len(_chunk(b"tEXt", b"")) + int.from_bytes(data[_PNG_START : _PNG_START + 4])
+    text, picture = data[_PNG_START:end], data[:_PNG_START] + data[end:]
+    if text == _chunk(b"tEXt", PNG_SIGNATURE):  # version 0.1 wrote no checksum
+        return is_our_png(picture)
+    return _sealed(picture) in text
+
+
+def is_our_png(data: bytes) -> bool:
+    """Whether an unsigned PNG is encoded as ours are. No editor saves one that way."""
+    try:
+        return encode_png(np.asarray(Image.open(io.BytesIO(data)))) == data
+    except (OSError, ValueError):
+        return False
+
+
+def _sealed(picture: bytes) -> bytes:
+    return b"%s %08x" % (PNG_SIGNATURE, crc32(picture))
 
 
 def _chunk(kind: bytes, body: bytes) -> bytes:

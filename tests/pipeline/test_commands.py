@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pandas
@@ -189,6 +190,25 @@ def test_status_finds_the_store_from_anything(command):
 def test_parameters_are_listed_as_they_are_typed(command):
     assert "rgb+hsl+luv+cmy" in command("methods ocltp").out
     assert {"fused", "ocltp", "sddlc"} <= json.loads(command("methods --json").out).keys()
+
+
+def test_detect_keeps_a_map_whose_editor_kept_the_signature(command):
+    line = "detect data/images/0000.png --out maps -m ft"
+    command(line)
+    ours = Folder("maps").read("0000.png")
+    edited = encode_png(picture(0)[1])
+    edited = ours[: ours.index(b"IDAT") - 4] + edited[edited.index(b"IDAT") - 4 :]
+    Folder("maps").write("0000.png", edited)
+    assert "would replace your" in command(line, 2).err
+    assert Folder("maps").read("0000.png") == edited
+
+
+def test_detect_replaces_its_maps_of_the_first_release(command):
+    plain, text = encode_png(picture(0)[1]), b"tEXtSoftware\0saliency"
+    chunk = (len(text) - 4).to_bytes(4) + text + zlib.crc32(text).to_bytes(4)
+    Folder("maps").write("0000.png", earlier := plain[:33] + chunk + plain[33:])
+    command("detect data/images/0000.png --out maps -m ft")
+    assert Folder("maps").read("0000.png") != earlier
 
 
 def test_detect(command):
