@@ -40,7 +40,7 @@ from storage.cache import Store
 from storage.folder import Entry, Folder, stat_file
 from storage.folder.archive import RangeReader
 from storage.folder.entry import Replaced
-from storage.ledger import digest_of_file, hashed
+from storage.outputs.ledger import digest_of_file, hashed
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -21,10 +21,10 @@ from storage.cache.garbage import drop_unused_images
 from storage.datasets import OUTPUT_MARKER
 from storage.decoding import encode_png
 from storage.folder import Folder
-from storage.ledger import Ledger, State, hashed, hashes_of
 from storage.outputs import exists
-from storage.picture_folder import Picture, PictureFolder, write_pictures
-from storage.shards import Sample, sample_name, write_shard
+from storage.outputs.ledger import Ledger, State, hashed, hashes_of
+from storage.outputs.picture_folder import Picture, PictureFolder, write_pictures
+from storage.outputs.shards import Sample, sample_name, write_shard
 
 RELIT = "relit"  # the kind that has no folder for each method
 KINDS = ("maps", "masks", "cutouts", "overlays", RELIT)

@@ -19,7 +19,16 @@ from numpy.typing import NDArray
 
 from storage.cache.sealing import BrokenSeal, seal_arrays, unseal_arrays
 from storage.folder import Entry
-from storage.ledger import RECORDS, UNKNOWN, Hashes, HashingWriter, Ledger, Rows, State, hashed
+from storage.outputs.ledger import (
+    RECORDS,
+    UNKNOWN,
+    Hashes,
+    HashingWriter,
+    Ledger,
+    Rows,
+    State,
+    hashed,
+)
 from storage.overlap import overlapped
 
 _SHARD = re.compile(r"(.*/)?shard-\d{9}_[\w+-]+\.tar")

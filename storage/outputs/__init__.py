@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from storage.datasets import OUTPUT_MARKER
 from storage.errors import BadInput
 from storage.folder import Folder, stat_file
-from storage.ledger import UNKNOWN, HashingWriter, Ledger, digest_of_file, hashed, hashes_of
+from storage.outputs.ledger import UNKNOWN, HashingWriter, Ledger, digest_of_file, hashed, hashes_of
+from storage.outputs.unrecorded import CLAIMS_FILE, claimed_files
 from storage.overlap import overlapped
-from storage.unrecorded import CLAIMS_FILE, claimed_files
 
 MARKER_TEXT = b"Written by saliency, which does not take this folder for input.\n"
 

@@ -21,8 +21,8 @@ from storage.cache.sealing import BrokenSeal, seal_arrays, unseal_arrays
 from storage.folder import Entry, Folder, stat_file
 from storage.folder.archive import RangeReader
 from storage.folder.entry import Replaced
+from storage.outputs.unrecorded import has_our_encoding
 from storage.overlap import overlapped
-from storage.unrecorded import has_our_encoding
 
 RECORDS = ".saliency"  # the subfolder of an output folder that holds what we know about it
 UNKNOWN = 0  # the source or the digest of a file that has none on record

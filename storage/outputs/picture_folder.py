@@ -16,11 +16,11 @@ from storage.cache.lookup import Lookup
 from storage.datasets import OUTPUT_MARKER
 from storage.folder import Entry, Folder
 from storage.folder.locations import is_url
-from storage.ledger import RECORDS, ROW, UNKNOWN, Hashes, Ledger, State, hashed
 from storage.outputs import MARKER_TEXT
+from storage.outputs.ledger import RECORDS, ROW, UNKNOWN, Hashes, Ledger, State, hashed
+from storage.outputs.shards import Shards, is_shard
+from storage.outputs.unrecorded import MAPS_FILE
 from storage.overlap import overlapped
-from storage.shards import Shards, is_shard
-from storage.unrecorded import MAPS_FILE
 
 # A worker records this much at a time, and holds it in memory until then.
 GROUP_FILES = 512
