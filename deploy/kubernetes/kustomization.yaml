@@ -6,7 +6,7 @@ resources: [cluster.yaml, nightly.yaml, network.yaml]
 images:
   - name: saliency-flows
     newName: registry.example.com/saliency-flows  # yours
-    newTag: "0.1.0"
+    newTag: "0.2.0"
 configMapGenerator:
   - name: saliency-job
     files: [job.toml]
