@@ -6,11 +6,14 @@ from pathlib import Path
 
 RATIOS = ["ocltp", "scoring", "methods", "main_job", "start_up"]  # about ten minutes
 FUNCTIONS = ["lighting", "metrics", "renders", "first_calls"]
-LONGER = ["sizes", "scale", "capacity", "faults", "accuracy", "published_maps", "ablation"]
+LONGER = ["sizes", "scale", "capacity", "faults", "fine_tuning"]
+SCORES = ["accuracy", "networks", "published_maps", "ablation"]
 
 parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("data", type=Path)
-parser.add_argument("names", nargs="*", help=f"by default {RATIOS}; also {FUNCTIONS + LONGER}")
+parser.add_argument(
+    "names", nargs="*", help=f"by default {RATIOS}; also {FUNCTIONS + LONGER + SCORES}"
+)
 arguments = parser.parse_args()
 for name in arguments.names or RATIOS:
     print(f"## {name}\n", flush=True)

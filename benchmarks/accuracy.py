@@ -20,7 +20,7 @@ def show(table: DataFrame) -> None:
 
 def by_gain(summary: DataFrame, metric: str) -> DataFrame:
     scores = summary.pivot(index="method", columns="light", values=metric)
-    table = scores[[0.1, 0.2, 0.5, 1.0, 1.5, 1.8, 2.0]].assign(mean=scores.mean(axis=1))
+    table = scores.filter([0.1, 0.2, 0.5, 1.0, 1.5, 1.8, 2.0]).assign(mean=scores.mean(axis=1))
     table["mean / normal"] = table["mean"] / scores[1.0]
     table["worst / normal"] = scores.min(axis=1) / scores[1.0]
     table["gains in the lead"] = (scores == scores.max()).sum(axis=1).astype(str)

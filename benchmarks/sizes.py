@@ -57,7 +57,7 @@ def commands(scratch: Path, method: str, case: Case) -> dict[str, list[object]]:
         "`detect`": ("detect", *sorted(images.iterdir()), "-m", method, "--out", scratch / "maps"),
     }
     if case.fits:
-        ours["`fit`"] = ("fit", data, "--epochs", 1, "--workers", 2, "--out", scratch / "fit")
+        ours["`fit`"] = ("fit", data, "-m", "fused", "--epochs", 1, "--out", scratch / "fit")
     return {name: [*SALIENCY, *arguments] for name, arguments in ours.items()} | {
         "Pillow: decode images and masks": [*FLOOR, "-", images, masks],
         "Pillow: decode maps and masks": [*FLOOR, "-", maps, masks],

@@ -33,16 +33,16 @@ def main(data: Path) -> None:
             options = "-m", method, "--limit", 50, "--out", next(fresh)
             return saliency("run", ecssd, *options, **environment)
 
-        server = prefect_of_ours.url()
-        run("ocltp", PREFECT_API_URL=server)
+        server = prefect_of_ours.api().environment()
+        run("ocltp", **server)
         unit = best(lambda: measure(prefect, **QUIET_ENVIRONMENT))
         seconds = {"`--help`": best(lambda: saliency("--help"))}
-        for method in ("fused", "ocltp"):
+        for method in ("neural", "ocltp"):
             one = ecssd / "images/0001.jpg", "-m", method, "--out", next(fresh)
             seconds[f"`detect`, one image, `{method}`"] = best(lambda a=one: saliency("detect", *a))
             seconds[f"`run`, 50 images, `{method}`, own server"] = best(lambda m=method: run(m))
             seconds[f"`run`, 50 images, `{method}`, running server"] = best(
-                lambda m=method: run(m, PREFECT_API_URL=server)
+                lambda m=method: run(m, **server)
             )
             seconds[f"`flows.run`, 50 images, `{method}`, own server"] = best(
                 lambda m=method: measure([sys.executable, "-c", FROM_PYTHON, ecssd, m, next(fresh)])

@@ -8,7 +8,7 @@ from storage.decoding import encode_jpeg, encode_png
 from storage.folder import Folder
 from storage.outputs import claim_folder
 
-METHODS = ["fused", "ocltp", "sddlc", "ft", "centre"]
+METHODS = ["neural", "ocltp", "sddlc", "ft", "centre"]
 GAINS = [0.2, 0.5, 1, 1.5, 2]
 CAUTION = "These pictures are collages made for the demo. Their scores are not a benchmark."
 

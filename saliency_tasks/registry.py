@@ -35,7 +35,7 @@ __all__ = [
     "with_paths_from",
 ]
 
-DEFAULT_METHOD = "fused"
+DEFAULT_METHOD = "neural"
 PLUGIN_GROUP = "saliency.methods"
 
 
@@ -46,6 +46,8 @@ class Entry(NamedTuple):
 
 
 METHODS = {
+    "neural": Entry("neural:build", "A small network: MobileNetV3 with a fine decoder"),
+    "neural-large": Entry("neural:build_large", "The most accurate: DINOv2 with a fine decoder"),
     "fused": Entry("fused:build", "Texture, invariant and contrast cues in a small learned model"),
     "ocltp": Entry("ocltp:build", "Opposing-colour local ternary patterns and FastMap"),
     **{

@@ -1,7 +1,7 @@
 """The pictures that one labelled photograph is turned into.
 
 Photograph sets hold one large, well lit object in every picture. Users' pictures do not, so some
-are made empty, grey, tiny, elongated or badly lit, and some get a plain ground or a drawn object.
+are made empty, grey, tiny, elongated or badly lit, and some get a drawn ground or a drawn object.
 """
 
 import cv2
@@ -36,13 +36,13 @@ def augment(example: Array, side: int, random: Generator, *, invent: bool) -> tu
     """
     image, mask = cv2.cvtColor(example, cv2.COLOR_RGBA2RGB), example[..., 3].copy()
     scene = random.random() if invent else 1
-    if scene < 0.035:
+    if scene < 0.06:
         image, mask = _without_object(image, mask, side, random), np.zeros((side, side), np.uint8)
     else:
         image, mask = _reframe(image, mask, side, random)
-        if scene < 0.06:
-            image = _blend(image, _plain(side, random), mask)
-        elif scene < 0.085:
+        if scene < 0.095:
+            image = _blend(image, (_plain if scene < 0.08 else _texture)(side, random), mask)
+        elif scene < 0.115:
             ground, mask = _without_object(image, mask, side, random), _drawn_shape(side, random)
             image = _blend(_plain(side, random, unlike=ground), ground, mask)
     return _degrade(image, random), mask
@@ -79,11 +79,16 @@ def _reframe(image: Image, mask: Map, side: int, random: Generator) -> tuple[Ima
 
 
 def _without_object(image: Image, mask: Map, side: int, random: Generator) -> Image:
-    return _plain(side, random) if random.random() < 0.3 else _background(image, mask, side, random)
+    if (kind := random.random()) < 0.55:
+        return (_plain if kind < 0.15 else _texture)(side, random)
+    # Reflections would give an empty picture away, so half are stretched instead.
+    return _background(image, mask, side, random, stretch=kind < 0.8)
 
 
-def _background(image: Image, mask: Map, side: int, random: Generator) -> Image:
-    """The largest of some random rectangles that miss the mask, reflected to fill a square."""
+def _background(
+    image: Image, mask: Map, side: int, random: Generator, *, stretch: bool = False
+) -> Image:
+    """The largest of some random rectangles that miss the mask, made to fill a square."""
     sums = cv2.integral(mask)
     top, bottom = np.sort(random.integers(0, mask.shape[0] + 1, (2, 400)), axis=0)
     left, right = np.sort(random.integers(0, mask.shape[1] + 1, (2, 400)), axis=0)
@@ -93,6 +98,8 @@ def _background(image: Image, mask: Map, side: int, random: Generator) -> Image:
     if merit[best := merit.argmax()] < 16**3:
         return _plain(side, random)
     part = image[top[best] : bottom[best], left[best] : right[best]]
+    if stretch:
+        return resize(part, (side, side))
     zoom = random.uniform(1, 2.2)
     part = cv2.resize(part, None, fx=zoom, fy=zoom)[:side, :side]
     missing = side - np.array(part.shape[:2])
@@ -107,12 +114,44 @@ def _plain(side: int, random: Generator, unlike: Image | None = None) -> Image:
         colour = np.full(3, grey) if random.random() < 0.4 else random.uniform(0, 255, 3)
         if unlike is None or np.abs(colour - cv2.mean(unlike)[:3]).max() > 60:
             break
-    values = np.full((side, side, 3), colour, np.float32)
-    for cells, strongest in ((2, 20), (random.integers(8, 80), 12), (side, 25)):
+    return _grained(np.full((side, side, 3), colour, np.float32), random)
+
+
+def _grained(values: Array, random: Generator) -> Image:
+    for cells, strongest in ((2, 20), (random.integers(8, 80), 12), (len(values), 25)):
         if random.random() < 0.5:
             noise = random.standard_normal((cells, cells, random.choice([1, 3])), np.float32)
             values += random.uniform(0, strongest) * np.atleast_3d(resize(noise, values.shape))
     return values.clip(0, 255).astype(np.uint8)
+
+
+def _texture(side: int, random: Generator) -> Image:
+    """Many like things, of which none stands out: pebbles, blades or tiles."""
+    colour = random.uniform(60, 200) + random.normal(0, random.choice([0, 10, 35]), 3)
+    size, spread = side * np.exp(random.uniform(-4.2, -2.4)), random.uniform(0.08, 0.35)
+    gap = (colour * random.uniform(0.1, 0.6)).tolist()
+    canvas = np.full((side, side, 3), gap, np.float32)
+    if random.random() < 0.25:
+        steps = np.arange(-1, side / size + 1) * size
+        tiles = [(2 * x + row % 2 * size, y) for row, y in enumerate(steps) for x in steps[:40]]
+        boxes = [(centre, (1.9 * size, 0.85 * size), 0) for centre in tiles]
+    else:
+        count, length = min(int((side / size) ** 2), 900), random.choice([1, 1.4, 1.4, 4])
+        axes = 2 * size * np.exp(random.normal(0, 0.35, (count, 2))) * [length, 1 / length]
+        centres, angles = random.uniform(0, side, (count, 2)), random.uniform(0, 180, count)
+        boxes = list(zip(centres.tolist(), axes.tolist(), angles.tolist(), strict=True))
+    is_round, edge = boxes[0][2] != 0 and random.random() < 0.7, int(random.integers(1, 4))
+    for box, shade in zip(boxes, np.exp(random.normal(0, spread, len(boxes))), strict=True):
+        corners = cv2.boxPoints(box)
+        if is_round:  # cutting the corners twice gives a pebble
+            for _ in range(2):
+                ahead = np.roll(corners, -1, axis=0)
+                corners = np.hstack([3 * corners + ahead, corners + 3 * ahead]).reshape(-1, 2) / 4
+        outline = [corners.astype(np.int32)]
+        cv2.polylines(canvas, outline, True, gap, 2 * edge)
+        cv2.fillPoly(canvas, outline, (colour * shade).tolist())
+    canvas = cv2.GaussianBlur(canvas, (0, 0), random.uniform(0.5, 1.5))
+    return _grained(canvas, random)
 
 
 def _drawn_shape(side: int, random: Generator) -> Map:

@@ -53,7 +53,18 @@ class _Block(nn.Module):
         self.reduce = Projection(4 * WIDTH, WIDTH, adapted)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        mixed = attend(self.project(self.norm1(tokens)), _HEAD_WIDTH)
+        projected = self.project(self.norm1(tokens))
+        if torch.onnx.is_in_onnx_export():  # ONNX Runtime's own operator is faster
+            mixed = torch.onnx.ops.symbolic(
+                "com.microsoft::MultiHeadAttention",
+                projected.chunk(3, dim=2),
+                {"num_heads": WIDTH // _HEAD_WIDTH},
+                dtype=tokens.dtype,
+                shape=tokens.shape,
+                version=1,
+            )
+        else:
+            mixed = attend(projected, _HEAD_WIDTH)
         tokens = tokens + self.scale1 * self.mix(mixed)
         return tokens + self.scale2 * self.reduce(functional.gelu(self.expand(self.norm2(tokens))))
 

@@ -20,6 +20,9 @@ from saliency_tasks.arrays import Array
 from saliency_tasks.models.pretrained import DINOV2
 from saliency_tasks.training.networks import Network
 
+SHARPNESS = 2
+"""The factor on the logits. Doubling them clears haze, and moves no outline."""
+
 _HALF = ".half"  # ends the name of a weight that is kept as float16
 _PREFIX = "network."
 
@@ -30,7 +33,7 @@ class _Probabilities(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return tuple(logits.sigmoid() for logits in self.network(images))
+        return tuple((SHARPNESS * logits).sigmoid() for logits in self.network(images))
 
 
 def to_onnx(network: Network, side: int) -> bytes:

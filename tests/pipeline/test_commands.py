@@ -54,7 +54,7 @@ def test_a_real_run_on_an_object_store(s3, running_prefect):
 
 def test_fit_leaves_a_run_alone(command):
     command("run data -m ft")
-    assert "another --out" in command("fit data", 2).err
+    assert "another --out" in command("fit data -m fused", 2).err
 
 
 def test_a_plan_of_many_new_files_reads_none(command, monkeypatch):
@@ -107,7 +107,7 @@ def test_failures_are_counted_and_grouped(command):
         ("run data --workers 2 --scheduler tcp://127.0.0.1:1", "give one"),
         ("run data --out data/masks/0000.png", "is a file"),
         ("run data --save-map", "--save-maps"),
-        ("fit data --limit 2", "at least 4"),
+        ("fit data -m fused --limit 2", "at least 4"),
         ("detect data --out maps", "is a folder"),
         ("detect none.png --out maps", "no file"),
         ("detect data/images/0000.png --out maps -m ft -m sr", "one method"),

@@ -132,10 +132,10 @@ def test_a_changed_ready_map_is_scored_again(tmp_path):
 
 
 def test_fitted_weights_are_a_method(running_prefect):
-    saliency("fit", "data", "--epochs", 2, "--workers", 1, "--out", "fit")
+    saliency("fit", "data", "-m", "fused", "--epochs", 2, "--workers", 1, "--out", "fit")
     validation = summary_of("fit")
     assert validation["images"] == 1
     assert {row["method"] for row in validation["scores"]} == {"fitted", "shipped"}
     fitted = run_directly("data", methods="fit/weights.npz").map("0000")
     np.testing.assert_array_equal(fitted, detect(picture(0)[0], "fused", weights="fit/weights.npz"))
-    assert not np.array_equal(fitted, detect(picture(0)[0]))
+    assert not np.array_equal(fitted, detect(picture(0)[0], "fused"))

@@ -6,6 +6,7 @@ from flows.pipeline import build_methods
 from flows.settings import make_job
 from saliency_tasks.registry import METHODS, method_parameters
 from tests.jobs import run_directly, write_dataset
+from tests.networks import require_backbone
 
 JOBS = Path(__file__).parents[2] / "benchmarks/jobs"
 
@@ -13,6 +14,8 @@ JOBS = Path(__file__).parents[2] / "benchmarks/jobs"
 @pytest.mark.parametrize("file", sorted(JOBS.glob("*.toml")), ids=lambda file: file.stem)
 def test_a_shipped_job_builds_distinct_methods(file, tmp_path):
     job = make_job(file, data=tmp_path)
+    for spec in job.methods:
+        require_backbone(spec.method)
     assert all(dataset.images.startswith(str(tmp_path)) for dataset in job.datasets)
     assert len({method.map for method in build_methods(job)}) == len(job.methods)
 
@@ -20,7 +23,8 @@ def test_a_shipped_job_builds_distinct_methods(file, tmp_path):
 @pytest.mark.parametrize("name", ["all-methods", "all-lights"])
 def test_the_jobs_of_all_methods_leave_none_out(name):
     whole = {name for name in METHODS if "." not in name and "of" not in method_parameters(name)}
-    assert {spec.name for spec in make_job(JOBS / f"{name}.toml").methods} == whole
+    jobs = [name, *["large-lights"] * (name == "all-lights")]  # the slow one has a job of its own
+    assert {spec.name for job in jobs for spec in make_job(JOBS / f"{job}.toml").methods} == whole
 
 
 def test_parts_of_a_data_set_are_scored_apart(tmp_path):

@@ -14,6 +14,7 @@ from saliency_tasks.arrays import WORKING_SIDE
 from saliency_tasks.detection import IMAGE
 from saliency_tasks.registry import METHODS, build_method, method_parameters
 from saliency_tasks.stage import compute, in_order
+from tests.networks import require_backbone
 
 
 def noise(height, width):
@@ -55,6 +56,11 @@ pytestmark = [
     pytest.mark.filterwarnings("error"),
 ]
 each_image = pytest.mark.parametrize("name", IMAGES)
+
+
+@pytest.fixture(autouse=True)
+def has_backbone(method):
+    require_backbone(method)
 
 
 @cache

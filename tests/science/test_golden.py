@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from tests import golden
+from tests.networks import require_backbone
 
 # These ignore the image. They are symmetric, and so smooth that a blur changes next to nothing.
 GAUSSIANS = ("centre ", "sddlc.location ")
@@ -10,6 +11,7 @@ GAUSSIANS = ("centre ", "sddlc.location ")
 
 @pytest.fixture(scope="module")
 def outputs():
+    require_backbone("neural-large")
     return golden.outputs()
 
 
