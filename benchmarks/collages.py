@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from saliency_tasks.scenes import scenes
+from saliency_tasks.pictures.scenes import scenes
 from storage.decoding import encode_jpeg, encode_png
 from storage.folder import Folder
 

@@ -6,8 +6,9 @@ import cv2
 
 from benchmarks.three_sizes import COLUMNS, at_three_sizes, milliseconds
 from benchmarks.timing import print_table, use_one_core
-from saliency_tasks import find_boxes, render
+from saliency_tasks import find_boxes
 from saliency_tasks.arrays import shrink
+from saliency_tasks.pictures import render
 from storage.decoding import encode_png
 
 

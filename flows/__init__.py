@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from flows.api import run
+    from flows.commands.run import run
     from flows.results.result import open_run
 
 __all__ = ["open_run", "run"]

@@ -2,16 +2,16 @@
 
 import os
 
-from flows import interrupts
+from flows.cli import interrupts
 
 
 def main() -> None:
     try:
         with interrupts.unmasked():
             interrupts.end_on_signals()
-            from flows import cli
+            from flows.cli import app
 
-            cli.main()
+            app.main()
     except KeyboardInterrupt:
         os._exit(interrupts.STATUS)
 

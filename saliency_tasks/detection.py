@@ -5,8 +5,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from saliency_tasks.arrays import Array, Map, as_image, resize, shrink
-from saliency_tasks.quantise import to_floats
+from saliency_tasks.arrays import Array, Map, as_image, resize, shrink, to_floats
 from saliency_tasks.registry import DEFAULT_METHOD, build_method
 from saliency_tasks.stage import Stage, compute, source
 

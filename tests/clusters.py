@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from flows.job_run import JobRun
+from flows.commands.job_run import JobRun
 from flows.settings import make_job
 from tests.servers import lacking, require
 

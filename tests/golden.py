@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from skimage import data
 
-from flows.engine.sources import IMAGE_FILE, LIGHT, MASK_FILE, File, digest_of
-from flows.stages import IMAGE, MASK, boxes_of, scores_of
+from flows.graph.sources import IMAGE_FILE, LIGHT, MASK_FILE, File, digest_of
+from flows.graph.stages import IMAGE, MASK, boxes_of, scores_of
 from saliency_tasks.lighting import KINDS, Light
 from saliency_tasks.methods.fused.training import example
 from saliency_tasks.metrics import METRICS

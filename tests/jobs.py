@@ -8,8 +8,8 @@ import sys
 import cv2
 import numpy as np
 
+from flows.commands.job_run import JobRun
 from flows.engine.workers import Threads
-from flows.job_run import JobRun
 from flows.settings import make_job
 from storage.decoding import encode_png
 from storage.folder import Folder

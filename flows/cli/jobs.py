@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 def demo(out: Annotated[str, path_option("The output folder.")] = "runs/demo") -> int:
     """Run the whole pipeline on built-in pictures, ending in a report."""
-    from flows.api import run as run_job
-    from flows.demo import CAUTION, demo_job
+    from flows.commands.demo import CAUTION, demo_job
+    from flows.commands.run import run as run_job
 
     status = _print_result(run_job(demo_job(out)))
     print(CAUTION)
@@ -28,8 +28,8 @@ def demo(out: Annotated[str, path_option("The output folder.")] = "runs/demo") -
 @takes_job()
 def run(job: "Job") -> int:
     """Compute maps and scores, reusing whatever the store holds."""
-    from flows.api import run as run_job
     from flows.clusters.memory import return_freed_memory
+    from flows.commands.run import run as run_job
 
     return_freed_memory()
     return _print_result(run_job(job))
@@ -38,8 +38,8 @@ def run(job: "Job") -> int:
 @takes_job()
 def plan(job: "Job", as_json: AsJson = False) -> int:
     """Say what a run would compute, and why. Nothing is written."""
-    from flows.console import ConsoleProgress
-    from flows.inspection.plan import describe_plan
+    from flows.commands.console import ConsoleProgress
+    from flows.commands.plan import describe_plan
 
     described = describe_plan(job, [ConsoleProgress()])
     if as_json:
@@ -76,7 +76,7 @@ def fit(
     ] = "auto",
 ) -> int:
     """Train a method on your images and masks. A tenth of them is held out, and scored."""
-    from flows.fitting import fit as fit_weights
+    from flows.commands.fit import fit as fit_weights
 
     weights, validation = fit_weights(
         job, method, seed=seed, epochs=epochs, from_backbone=from_backbone, device=device
@@ -91,7 +91,7 @@ def _title(row: Mapping[str, Any]) -> str:
 
 
 def _print_result(result: "Result") -> int:
-    from flows.inspection.failures import failures_by_cause
+    from flows.commands.failures import failures_by_cause
 
     details = result.details
     status = print_outcome(details, failures_by_cause(result.out))

@@ -9,8 +9,8 @@ from flows.cli.options import AsJson, Stretch, path_option
 from flows.cli.printing import print_json, print_outcome, print_table, printable
 from flows.cli.status import DONE, FAILED, SOME_IMAGES_FAILED
 from flows.errors import BadSettings
-from saliency_tasks.method_text import as_text
 from saliency_tasks.registry import DEFAULT_METHOD, list_methods, method_parameters
+from saliency_tasks.registry.text import as_text
 
 
 def detect(
@@ -22,7 +22,7 @@ def detect(
     ] = None,
 ) -> int:
     """Write the maps of a few files."""
-    from flows.detecting import detect_files
+    from flows.commands.detect import detect_files
 
     if method and len(method) > 1:
         raise BadSettings("detect takes one method: for several, use `saliency run --save-maps`")
@@ -41,7 +41,7 @@ def score(
     stretch: Stretch = None,
 ) -> int:
     """Score folders of anyone's maps."""
-    from flows.scoring import score_folders
+    from flows.commands.score import score_folders
 
     return print_outcome(*score_folders(maps, masks, out, stretch=stretch is not False))
 

@@ -34,7 +34,7 @@ class Layout(StrEnum):
 
 def status(place: Place = None, store: StoreOption = None, as_json: AsJson = False) -> int:
     """Show a store's runs, and what it holds."""
-    from flows.inspection.status import describe_store, find_store
+    from flows.commands.status import describe_store, find_store
 
     described = describe_store(find_store(store or place))
     if as_json:
@@ -54,8 +54,8 @@ def status(place: Place = None, store: StoreOption = None, as_json: AsJson = Fal
 
 def failures(run: Run, as_json: AsJson = False) -> int:
     """List a run's failed images by cause. Running the job again retries only those."""
-    from flows.inspection.failures import failures_by_cause
-    from flows.results.files import FAILURES_FILE, STOPPED
+    from flows.commands.failures import failures_by_cause
+    from flows.results.layout import FAILURES_FILE, STOPPED
     from storage.folder import Folder
     from storage.outputs import exists
 
@@ -116,7 +116,7 @@ def export(
     prune: Prune = False,
 ) -> int:
     """Write a run's results as pictures, shards or boxes."""
-    from flows.exporting import export_run
+    from flows.commands.export import export_run
 
     kinds = [kind.value for kind in what or ([] if crop else [Kind.maps])]
     folder, failed = export_run(
@@ -146,7 +146,7 @@ def gc(
     as_json: AsJson = False,
 ) -> int:
     """Drop what no kept run needs, and merge small packs."""
-    from flows.inspection.status import find_store
+    from flows.commands.status import find_store
     from storage.cache.garbage import collect_garbage
 
     now = time.time()

@@ -20,8 +20,8 @@ def serve(
     ] = None,
 ) -> None:
     """Run a job on a schedule, with a Prefect server of its own unless your settings name one."""
-    from flows.console import ConsoleProgress
-    from flows.orchestration import serving
+    from flows.commands import serve as serving
+    from flows.commands.console import ConsoleProgress
 
     serving.serve(
         job_file, cron=cron, timezone=timezone, port=port, state=state, progress=ConsoleProgress()

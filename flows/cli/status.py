@@ -1,6 +1,6 @@
 """Exit statuses."""
 
-from flows import interrupts
+from flows.cli import interrupts
 
 DONE = 0
 FAILED = 1

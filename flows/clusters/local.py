@@ -18,8 +18,7 @@ import dask
 import distributed
 from dask.system import CPU_COUNT
 
-from flows import children
-from flows.clusters import worker
+from flows.clusters import children, worker
 from flows.clusters.dask_workers import DaskWorkers
 from flows.clusters.keys import new_tls_key
 from flows.clusters.nodes import announce_dashboard, start_scheduler

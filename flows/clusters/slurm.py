@@ -17,8 +17,7 @@ import dask
 import distributed
 import psutil
 
-from flows import children
-from flows.clusters import slurm_queue
+from flows.clusters import children, slurm_queue
 from flows.clusters.admission import GuardedWorkers, Ticket
 from flows.clusters.keys import new_tls_key, write_secret
 from flows.clusters.nodes import announce_dashboard, start_scheduler

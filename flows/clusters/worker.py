@@ -23,7 +23,7 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from flows.children import answer
+from flows.clusters.children import answer
 from flows.clusters.tls import isolate_tls_errors
 
 READY = "ready"
@@ -105,7 +105,7 @@ def main(count: int, scratch: str) -> None:
         with _telling_errors(tell):
             import_module("flows.clusters.dask_workers")
             import_module("flows.clusters.nodes")
-            import_module("flows.stages")
+            import_module("flows.graph.stages")
             import_module("saliency_tasks.kernel").load_runtime()
             if invitation := sys.stdin.readline().strip():
                 keep_running(count, invitation, tell)

@@ -8,9 +8,9 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from flows.engine.planner import Plan
 from flows.engine.samples import Samples
-from flows.engine.sources import IMAGE_FILE, LIGHT, Loader
 from flows.engine.tasks import Batch, Kit, close_batch, open_batch, run_step
 from flows.engine.workers import Graph
+from flows.graph.sources import IMAGE_FILE, LIGHT, Loader
 from saliency_tasks.arrays import WORKING_SIDE
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage

@@ -10,8 +10,8 @@ import numpy as np
 from flows.engine import identify
 from flows.engine.executor import Executor
 from flows.engine.planner import Plan, Target, available, make_plan
-from flows.engine.sources import LIGHT, digest_of, keys_of, shelf_of
 from flows.errors import RunFailed
+from flows.graph.sources import LIGHT, digest_of, keys_of, shelf_of
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage, source
 from storage.cache import Index, Keys, Pack, load_index

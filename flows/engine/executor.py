@@ -16,10 +16,10 @@ from flows.engine.naming import OutputNames
 from flows.engine.planner import Plan
 from flows.engine.progress import Listeners
 from flows.engine.samples import Files, Samples
-from flows.engine.sources import LIGHT, light_keys, shelf_of
 from flows.engine.tasks import Kit, Receipt
 from flows.engine.watchdog import DEADLINE, FATAL, WorkerDied, fatal_reason
 from flows.engine.workers import Graph, Workers
+from flows.graph.sources import LIGHT, light_keys, shelf_of
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
 from storage.cache import Keys, Store

@@ -11,10 +11,10 @@ from dask.task_spec import DataNode, Task
 
 from flows.engine.failures import describe
 from flows.engine.samples import Files
-from flows.engine.sources import DIGEST_BYTES, digest_of
 from flows.engine.tasks import Kit
 from flows.engine.watchdog import watched
 from flows.engine.workers import Graph
+from flows.graph.sources import DIGEST_BYTES, digest_of
 from saliency_tasks.stage import Stage
 from storage.cache import Index, Keys, Pack
 from storage.cache.store import shelf_name

@@ -8,8 +8,8 @@ import numpy as np
 
 from flows.engine.failures import Failures
 from flows.engine.samples import Samples
-from flows.engine.sources import is_lit, keys_of
 from flows.engine.tasks import Sink, Step
+from flows.graph.sources import is_lit, keys_of
 from saliency_tasks.stage import Stage, in_order
 from storage.cache import Index, Keys
 

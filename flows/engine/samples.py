@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flows.engine.sources import DIGEST_BYTES, File
+from flows.graph.sources import DIGEST_BYTES, File
 from storage.arrow import from_texts, to_fixed_bytes, to_flags
 from storage.cache import Keys
 from storage.cache.records import join_keys

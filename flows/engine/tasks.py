@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from flows.engine.failures import describe
-from flows.engine.sources import LIGHT, File, Loader, is_lit, keys_of, shelf_of
 from flows.engine.watchdog import end_worker, watched
+from flows.graph.sources import LIGHT, File, Loader, is_lit, keys_of, shelf_of
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
 from storage.cache import DamagedPack, Keys, Pack, Store

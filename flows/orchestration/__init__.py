@@ -6,7 +6,7 @@ Prefect late or never, so that the server starts while this process imports it.
 
 import os
 
-from flows.children import QUIET_ENVIRONMENT
+from flows.clusters.children import QUIET_ENVIRONMENT
 
 # Prefect reads these as it is imported.
 for _name, _value in QUIET_ENVIRONMENT.items():

@@ -9,8 +9,8 @@ from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import State
 
+from flows.commands.job_run import JobRun
 from flows.errors import RunFailed
-from flows.job_run import JobRun
 from flows.orchestration.artifacts import FlowProgress, publish_scores
 from flows.orchestration.client import Call, report_error
 from flows.orchestration.leases import outlast_lost_leases

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import cloudpickle
 
+from flows.commands.job_run import JobRun
 from flows.engine.progress import Listeners
 from flows.errors import BadSettings
-from flows.job_run import JobRun
 from flows.orchestration.server import PrefectServer
 from storage.folder.redaction import without_secrets
 

@@ -24,7 +24,7 @@ from prefect.settings import PREFECT_UI_URL
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
-from flows.children import answer, end_with_parent
+from flows.clusters.children import answer, end_with_parent
 from flows.orchestration.flow import run_job_file
 from storage.folder.redaction import without_secrets
 

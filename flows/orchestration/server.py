@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from urllib.request import getproxies, proxy_bypass
 
-from flows import children
+from flows.clusters import children
 from flows.clusters.keys import new_password
 from flows.errors import RunFailed
 

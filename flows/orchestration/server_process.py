@@ -13,7 +13,7 @@ import sys
 from functools import partial
 from shutil import rmtree
 
-from flows.children import end_with_parent
+from flows.clusters.children import end_with_parent
 
 LASTING = {
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from flows.pipeline import Method
+from flows.graph.methods import Method
+from flows.graph.stages import PHOTO
 from flows.probing.probes import LARGE, Probe, answer, boxes_probe, light_probe, scores_probe
-from flows.stages import PHOTO
 from saliency_tasks.lighting import Light
 from saliency_tasks.models.model import unload_models
 from saliency_tasks.stage import Stage, in_order

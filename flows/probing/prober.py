@@ -11,7 +11,7 @@ from flows.engine.engine import Engine
 from flows.engine.tasks import Kit
 from flows.engine.watchdog import WorkerDied, watched
 from flows.engine.workers import Graph
-from flows.pipeline import Method
+from flows.graph.methods import Method
 from flows.probing.editions import Editions
 from flows.probing.probes import (
     AGAIN,

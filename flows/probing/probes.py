@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from flows.engine.sources import IMAGE_FILE, LIGHT, MASK_FILE, File, digest_of, is_lit, shelf_of
 from flows.engine.tasks import persistently
-from flows.stages import IMAGE, MASK, PHOTO, boxes_of, scores_of
+from flows.graph.sources import IMAGE_FILE, LIGHT, MASK_FILE, File, digest_of, is_lit, shelf_of
+from flows.graph.stages import IMAGE, MASK, PHOTO, boxes_of, scores_of
 from saliency_tasks.arrays import Array, Image, Map, Mask, resize
 from saliency_tasks.lighting import Light, apply_light
 from saliency_tasks.stage import Stage, compute, in_order

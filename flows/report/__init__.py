@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def write_report(result: "Result") -> None:
     """Write `report.html` to the run's output folder."""
     from flows.report.page import render_page
-    from flows.results.files import REPORT_FILE
+    from flows.results.layout import REPORT_FILE
     from storage.outputs import Outputs
 
     page = render_page(result).encode(errors="backslashreplace")

@@ -12,7 +12,7 @@ from flows.report.bootstrap import margins, mean_of
 from flows.report.floor import floor_name, floor_requests
 from flows.report.sample import read_sample
 from flows.report.wording import COMPARED, PER_IMAGE, SHOWN
-from flows.results.files import CURVES_FILE
+from flows.results.layout import CURVES_FILE
 from flows.results.result import Result
 from saliency_tasks.arrays import Array
 from saliency_tasks.lighting import Light

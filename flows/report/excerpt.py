@@ -13,7 +13,7 @@ from flows.engine.executor import Tally
 from flows.engine.failures import Failures, NearlyAllFailed
 from flows.engine.planner import Target
 from flows.engine.progress import Listeners
-from flows.engine.sources import keys_of, shelf_of
+from flows.graph.sources import keys_of, shelf_of
 from flows.results.result import Result
 from saliency_tasks.arrays import Array
 from saliency_tasks.stage import Stage

@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from flows.engine.sources import is_lit
+from flows.graph.sources import is_lit
+from flows.graph.stages import IMAGE, MASK, PHOTO
 from flows.report.comparison import Comparison
 from flows.report.excerpt import Request
 from flows.report.previews import preview_of
 from flows.report.sample import draw
 from flows.report.wording import RANKING, SHOWN, light_name
-from flows.results.files import FAILURES_FILE
+from flows.results.layout import FAILURES_FILE
 from flows.results.result import Result
-from flows.stages import IMAGE, MASK, PHOTO
 from saliency_tasks.arrays import Array
 from saliency_tasks.stage import in_order
 from storage.arrow import to_numbers

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from flows.inspection.failures import failures_by_cause
+from flows.commands.failures import failures_by_cause
 from flows.report import bootstrap, sample, wording
 from flows.report.charts import figures_of, styles_of
 from flows.report.comparison import compare

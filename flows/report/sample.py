@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flows.engine.sources import MASK_FILE
+from flows.graph.sources import MASK_FILE
 from flows.report.bootstrap import SEED
 from flows.report.wording import PER_IMAGE
-from flows.results.files import SCORES_FILE
+from flows.results.layout import SCORES_FILE
 from flows.results.result import Result
 from saliency_tasks.arrays import Array
 from storage.arrow import from_numpy, from_texts, to_flags, to_numbers

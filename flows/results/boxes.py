@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from flows.engine.engine import Engine
-from flows.pipeline import Method
-from flows.results.files import BOXES_FILE, ROWS_PER_GROUP
+from flows.graph.methods import Method
+from flows.results.layout import BOXES_FILE, ROWS_PER_GROUP
 from flows.results.variants import VARIANT_FIELDS, variant_columns, variants_of
 from storage.arrow import from_numpy, from_texts
 from storage.folder import Folder

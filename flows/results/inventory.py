@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from flows.engine.failures import Failure, Failures
 from flows.engine.samples import Files, Samples
-from flows.engine.sources import MASK_FILE
-from flows.results.files import FAILURES_FILE, IMAGES_FILE, ROWS_PER_GROUP
-from flows.scanning import folders_of_maps
+from flows.engine.scanning import folders_of_maps
+from flows.graph.sources import MASK_FILE
+from flows.results.layout import FAILURES_FILE, IMAGES_FILE, ROWS_PER_GROUP
 from flows.settings.job import READY_MAPS, Job
 from storage.arrow import each_value, from_numpy, from_texts, to_fixed_bytes, to_numbers
 from storage.datasets.manifest import is_manifest, located_rows

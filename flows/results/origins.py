@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
 
-from flows.results.files import JOB_FILE, ORIGINS_FILE
+from flows.results.layout import JOB_FILE, ORIGINS_FILE
 from storage.errors import BadInput
 from storage.folder import Folder
 from storage.folder.locations import is_url

@@ -13,27 +13,26 @@ import pyarrow.parquet as pq
 
 from flows.engine.engine import Engine
 from flows.engine.planner import Target
-from flows.engine.sources import Loader
 from flows.engine.workers import Threads
 from flows.errors import BadSettings, RunFailed
-from flows.pipeline import Method, keep_policy, map_stage
+from flows.graph.methods import Method, keep_policy, map_stage
+from flows.graph.sources import Loader
+from flows.graph.stages import IMAGE
 from flows.probing.editions import Editions
-from flows.results.files import (
+from flows.results.inventory import listed_failures, read_failures, read_images, restore_links
+from flows.results.layout import (
     BOXES_FILE,
     CURVES_FILE,
     FAILURES_FILE,
     IMAGES_FILE,
     SCORES_FILE,
 )
-from flows.results.inventory import listed_failures, read_failures, read_images, restore_links
 from flows.results.scores import SUMMARY_COLUMNS
 from flows.results.subsets import fill_in_subsets
 from flows.results.summary import read_summary, recorded_settings
 from flows.settings import Job, MethodSpec
-from flows.stages import IMAGE
-from saliency_tasks.arrays import Array, resize
+from saliency_tasks.arrays import Array, resize, to_floats
 from saliency_tasks.lighting import Light
-from saliency_tasks.quantise import to_floats
 from saliency_tasks.stage import Stage
 from storage.arrow import from_texts, to_flags
 from storage.cache import Store

@@ -9,11 +9,11 @@ import numpy as np
 
 from flows.engine.engine import Engine
 from flows.engine.planner import Target
-from flows.engine.sources import File, is_lit, keys_of
 from flows.engine.tasks import Delivery
+from flows.graph.sources import File, is_lit, keys_of
+from flows.graph.stages import IMAGE, PHOTO
 from flows.report.previews import PREVIEW
 from flows.report.wording import counted
-from flows.stages import IMAGE, PHOTO
 from saliency_tasks.arrays import Map, resize
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage

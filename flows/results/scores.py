@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from flows.engine.engine import Engine
-from flows.pipeline import Method
-from flows.results.files import CURVES_FILE, ROWS_PER_GROUP, SCORES_FILE
+from flows.graph.methods import Method
+from flows.results.layout import CURVES_FILE, ROWS_PER_GROUP, SCORES_FILE
 from flows.results.variants import VARIANT_FIELDS, variant_columns, variants_of
 from saliency_tasks.lighting import Light
 from saliency_tasks.metrics import METRICS, SUMMARY_METRICS, Totals

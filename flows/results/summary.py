@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from flows.engine.engine import Engine
-from flows.engine.sources import MASK_FILE
 from flows.errors import BadSettings
-from flows.pipeline import Method
-from flows.results.files import JOB_FILE, SCORES_FILE, SUMMARY_FILE
+from flows.graph.methods import Method
+from flows.graph.sources import MASK_FILE
+from flows.results.layout import JOB_FILE, SCORES_FILE, SUMMARY_FILE
 from flows.results.scores import Group
 from flows.settings import Job
-from flows.settings.files import read_job_file, recorded_job
+from flows.settings.job_files import read_job_file, recorded_job
 from storage.folder import Folder
 from storage.outputs import Draft, exists, write_json
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from flows.engine.engine import Engine
-from flows.pipeline import Method
+from flows.graph.methods import Method
 from saliency_tasks.stage import Stage
 from storage.arrow import from_numpy, from_texts, take
 

@@ -6,9 +6,9 @@ from statistics import NormalDist
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image
+from saliency_tasks.colour.srgb import LINEAR, encode
 from saliency_tasks.lighting import KINDS
 from saliency_tasks.lighting.tables import generator_for, look_up, look_up_channels
-from saliency_tasks.srgb import LINEAR, encode
 
 _FULL_WELL = 1000  # electrons at white: a small sensor
 _READ_NOISE = 2  # electrons

@@ -7,10 +7,9 @@ the arithmetic between them vectorise.
 
 import numpy as np
 
-from saliency_tasks.arrays import Array, Image
+from saliency_tasks.arrays import Array, Image, read_only
+from saliency_tasks.colour.srgb import LINEAR, XYZ_FROM_RGB, encode
 from saliency_tasks.kernel import kernel
-from saliency_tasks.srgb import LINEAR, XYZ_FROM_RGB, encode
-from saliency_tasks.views import read_only
 
 _BLOCK = 512
 _STEPS = 2**16 - 1  # of linear light, each at most a twentieth of an sRGB level

@@ -3,9 +3,8 @@
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from saliency_tasks.arrays import Array, Image
+from saliency_tasks.arrays import Array, Image, read_only
 from saliency_tasks.kernel import kernel
-from saliency_tasks.views import read_only
 
 
 def generator_for(image: Image) -> np.random.Generator:

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image, fitted_shape, resize
+from saliency_tasks.colour.srgb import LINEAR, encode
 from saliency_tasks.lighting.tables import generator_for, look_up
-from saliency_tasks.srgb import LINEAR, encode
 
 _PATTERN_SIDE = 256
 _PENUMBRA = 0.05  # of the frame's extent across the shadow's edge

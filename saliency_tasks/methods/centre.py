@@ -9,7 +9,7 @@ from typing import Annotated
 from annotated_types import Ge, Le
 
 from saliency_tasks.arrays import Image, Map, to_map
-from saliency_tasks.priors import LOCATION_SIGMA, location_prior
+from saliency_tasks.features.priors import LOCATION_SIGMA, location_prior
 from saliency_tasks.stage import Stage
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Map
 from saliency_tasks.methods.hs import Hierarchy, hierarchy, infer
-from saliency_tasks.regions.hierarchy import Layer
 from saliency_tasks.stage import Stage
+from saliency_tasks.superpixels.hierarchy import Layer
 
 STRENGTH = 16.0
 COLOUR_VARIANCE = 100.0  # in squared units of CIE Lab

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Image, Map, to_map
-from saliency_tasks.regions.palette import find_palette, smooth_over_colours
+from saliency_tasks.colour.palette import find_palette, smooth_over_colours
 from saliency_tasks.stage import Stage
 
 SMOOTHING_SHARE = 0.25

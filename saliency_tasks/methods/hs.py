@@ -22,13 +22,13 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, to_map
 from saliency_tasks.colour import to_float_lab
+from saliency_tasks.features.priors import location_prior
 from saliency_tasks.kernel import reordering_kernel
-from saliency_tasks.priors import location_prior
-from saliency_tasks.regions.hierarchy import Layer, merge_by_scale
-from saliency_tasks.regions.smoothing import smooth_on_graph
-from saliency_tasks.regions.watershed import gradient_energy, watershed
 from saliency_tasks.stage import Stage
 from saliency_tasks.superpixels import paint_map, region_centroids, region_means
+from saliency_tasks.superpixels.hierarchy import Layer, merge_by_scale
+from saliency_tasks.superpixels.smoothing import smooth_on_graph
+from saliency_tasks.superpixels.watershed import gradient_energy, watershed
 
 SCALES = (5, 17, 33)
 REFERENCE_AREA = 400 * 300

@@ -13,14 +13,13 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from saliency_tasks.arrays import Array, Image, Map, to_map
+from saliency_tasks.arrays import Array, Image, Map, read_only, to_map
 from saliency_tasks.colour import to_float_lab
+from saliency_tasks.colour.palette import Palette, find_palette, smooth_over_colours
 from saliency_tasks.kernel import kernel
-from saliency_tasks.regions.felzenszwalb import felzenszwalb
-from saliency_tasks.regions.palette import Palette, find_palette, smooth_over_colours
 from saliency_tasks.stage import Stage
 from saliency_tasks.superpixels import paint_map, pairwise_distances, region_centroids, region_count
-from saliency_tasks.views import read_only
+from saliency_tasks.superpixels.felzenszwalb import felzenszwalb
 
 SPATIAL_VARIANCE = 0.4
 CENTRE_BIAS = 9

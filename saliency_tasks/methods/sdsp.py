@@ -14,7 +14,7 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, resize, to_map
 from saliency_tasks.colour import LAB_PER_LEVEL, to_lab
-from saliency_tasks.priors import colour_prior, location_prior
+from saliency_tasks.features.priors import colour_prior, location_prior
 from saliency_tasks.stage import Stage
 
 _SIDE = 256

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from saliency_tasks.arrays import Array, Map, resize
+from saliency_tasks.arrays import Array, Map, read_only, resize
 from saliency_tasks.kernel import kernel
 from saliency_tasks.metrics.masks import PreparedMask
 from saliency_tasks.metrics.rows import LEVELS, METRICS, ROW_WIDTH
 from saliency_tasks.metrics.structure import s_measure
 from saliency_tasks.metrics.thresholds import threshold_scores
 from saliency_tasks.metrics.weighted import weighted_f
-from saliency_tasks.views import read_only
 
 _VALUES = np.arange(LEVELS)
 _LANES = 4  # Neighbours count in different tables, or a flat map would wait on one counter.

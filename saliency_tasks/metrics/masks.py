@@ -6,10 +6,9 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saliency_tasks.arrays import Array, Mask
+from saliency_tasks.arrays import Array, Mask, as_plane
 from saliency_tasks.kernel import kernel
 from saliency_tasks.metrics.cost import COST_ONE, false_alarm_cost
-from saliency_tasks.quantise import as_plane
 
 REACH = 3
 """The radius of the blur in the weighted F-measure."""

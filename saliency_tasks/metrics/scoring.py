@@ -2,11 +2,11 @@
 
 from numpy.typing import ArrayLike
 
+from saliency_tasks.arrays import as_map
 from saliency_tasks.metrics.evaluation import evaluate
 from saliency_tasks.metrics.masks import prepare_mask
 from saliency_tasks.metrics.rows import LEVELS, METRICS
 from saliency_tasks.metrics.thresholds import curves_of
-from saliency_tasks.quantise import as_map
 
 
 def score(saliency: ArrayLike, mask: ArrayLike, *, stretch: bool = True) -> dict[str, float]:

@@ -4,10 +4,9 @@ from math import sqrt
 
 import numpy as np
 
-from saliency_tasks.arrays import Array
+from saliency_tasks.arrays import Array, read_only
 from saliency_tasks.metrics.rows import CURVES, LEVELS, METRICS, ROW_WIDTH
 from saliency_tasks.metrics.thresholds import BETA_SQUARED, FIXED_ONE, sum_curves
-from saliency_tasks.views import read_only
 
 
 class Totals:

@@ -3,11 +3,10 @@
 import cv2
 import numpy as np
 
-from saliency_tasks.arrays import Array, Map
+from saliency_tasks.arrays import Array, Map, read_only
 from saliency_tasks.kernel import reordering_kernel
 from saliency_tasks.metrics.cost import COST_ONE
 from saliency_tasks.metrics.masks import REACH, PreparedMask
-from saliency_tasks.views import read_only
 
 _TAPS = 2 * REACH + 1
 _BLUR = cv2.getGaussianKernel(_TAPS, 5).ravel().astype(np.float32)

@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from saliency_tasks.arrays import Image, Map
-from saliency_tasks.quantise import quantise
+from saliency_tasks.arrays import Image, Map, quantise
 from saliency_tasks.stage import Stage
 
 Predictor: TypeAlias = Callable[[Image], Any]

@@ -11,12 +11,11 @@ import cv2
 import numpy as np
 from annotated_types import Ge, Gt, Le
 
-from saliency_tasks.arrays import Array, Image, resize
+from saliency_tasks.arrays import ROUNDING_SLACK, Array, Image, resize
 from saliency_tasks.models.files import Snapshot, absolute, mirrored
 from saliency_tasks.models.model import Model
 from saliency_tasks.models.pretrained import DINOV2, dinov2_weights
 from saliency_tasks.models.scratch import Scratch
-from saliency_tasks.quantise import ROUNDING_SLACK
 from saliency_tasks.stage import Stage
 
 Side: TypeAlias = Annotated[int, Ge(1), Le(8192)]

@@ -4,7 +4,7 @@ import numpy as np
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.kernel import kernel
-from saliency_tasks.regions.forest import find_root, singletons
+from saliency_tasks.superpixels.forest import find_root, singletons
 from saliency_tasks.superpixels.regions import run_starts
 
 _STROKE = 32  # pixels

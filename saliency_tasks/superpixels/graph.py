@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from saliency_tasks.arrays import Array, Image
+from saliency_tasks.arrays import Array, Image, read_only
 from saliency_tasks.colour import LAB_PER_LEVEL, to_planes
 from saliency_tasks.kernel import kernel
 from saliency_tasks.superpixels.paths import best_paths
 from saliency_tasks.superpixels.regions import region_count, region_means
-from saliency_tasks.views import read_only
 
 
 def adjacency(labels: Array) -> Array:

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from saliency_tasks.arrays import Array, Map, to_map
+from saliency_tasks.arrays import Array, Map, read_only, to_map
 from saliency_tasks.kernel import kernel
-from saliency_tasks.views import read_only
 
 
 def region_count(labels: Array) -> int:

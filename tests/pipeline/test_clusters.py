@@ -11,8 +11,8 @@ import pytest
 
 from flows.clusters import admission
 from flows.clusters.release import PACKAGES
+from flows.commands.job_run import JobRun
 from flows.errors import BadSettings, RunFailed
-from flows.job_run import JobRun
 from flows.settings import make_job
 from storage.cache import Store
 from storage.cache.store import shelf_names

@@ -11,7 +11,7 @@ import pandas
 import pytest
 
 from flows import open_run
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 from saliency_tasks import detect, score
 from storage.decoding import decode_map, encode_jpeg, encode_png
 from storage.folder import Folder
@@ -22,7 +22,7 @@ from tests.jobs import picture, run_directly, saliency, summary_of, write_datase
 def command(tmp_path, monkeypatch, capsys):
     """Runs a command line beside the data set `data`. A job runs without Prefect."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("flows.api.run", run_directly)
+    monkeypatch.setattr("flows.commands.run.run", run_directly)
     write_dataset("data", 4)
 
     def run(line, status=0):
@@ -58,7 +58,7 @@ def test_fit_leaves_a_run_alone(command):
 
 
 def test_a_plan_of_many_new_files_reads_none(command, monkeypatch):
-    monkeypatch.setattr("flows.inspection.plan.MOST_FILES_READ", 2)
+    monkeypatch.setattr("flows.commands.plan.MOST_FILES_READ", 2)
     Folder("data").write("images/0000.png", b"")
     planned = json.loads(command("plan data -m ft --json").out)
     assert (planned["new_files"], planned["failed"], planned["computed"]["ft"]) == (8, 0, 4)
@@ -129,7 +129,9 @@ def test_failures_are_counted_and_grouped(command):
 def test_a_mistake_is_one_line_and_starts_nothing(command, monkeypatch, tmp_path, line, message):
     monkeypatch.undo()  # the real `flows.run`
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("flows.children.spawn", lambda *_, **__: pytest.fail("a server started"))
+    monkeypatch.setattr(
+        "flows.clusters.children.spawn", lambda *_, **__: pytest.fail("a server started")
+    )
     (tmp_path / "empty").mkdir()
     before = sorted(Folder(tmp_path).list())
     (error,) = command(line, 2).err.splitlines()
@@ -139,7 +141,7 @@ def test_a_mistake_is_one_line_and_starts_nothing(command, monkeypatch, tmp_path
 
 
 def test_a_fault_of_ours_prints_its_traceback(command, monkeypatch):
-    monkeypatch.setattr("flows.api.run", lambda job: {}["fault"])
+    monkeypatch.setattr("flows.commands.run.run", lambda job: {}["fault"])
     error = command("run data", 1).err
     assert error.startswith("Traceback")
     assert "KeyError: 'fault'" in error
@@ -154,7 +156,7 @@ def test_light_commands_import_no_prefect(command):
     script = f"""
 import sys
 from flows import open_run
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 assert not any(exit_status(line.split()) for line in {lines})
 assert not {{"prefect", "distributed"}} & sys.modules.keys()
 """

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from flows import open_run
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 from flows.errors import BadSettings
 from flows.settings import dump_job, make_job
 from saliency_tasks import detect

@@ -9,7 +9,7 @@ import pytest
 import webdataset
 from PIL import Image
 
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 from saliency_tasks import detect, relight
 from storage.decoding import encode_png
 from storage.folder import Folder

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 from saliency_tasks import detect
 from storage.decoding import encode_png
 from storage.folder import Folder

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 import pandas as pd
 import pytest
 
-from flows.detecting import detect_files
-from flows.exporting import export_run
+from flows.commands.detect import detect_files
+from flows.commands.export import export_run
 from storage.decoding import encode_jpeg, encode_png
 from storage.folder import Folder
 from tests.files.sites import manifest, site

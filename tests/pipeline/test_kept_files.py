@@ -14,11 +14,11 @@ import pytest
 from PIL import Image
 
 from flows import open_run
-from flows.cli import exit_status
-from flows.console import ConsoleProgress
+from flows.cli.app import exit_status
+from flows.commands.console import ConsoleProgress
+from flows.commands.job_run import JobRun
 from flows.engine.workers import Pool
 from flows.errors import BadSettings
-from flows.job_run import JobRun
 from flows.results.saved_pictures import ShardSink
 from flows.settings import make_job
 from storage.cache import Store, load_index
@@ -36,7 +36,7 @@ FIRST_RELEASE = Path(__file__).with_name("outputs-0.1.tar.xz")
 def command(tmp_path, monkeypatch, capsys):
     """Runs a command line beside the data set `data`, and gives all that it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("flows.api.run", run_directly)
+    monkeypatch.setattr("flows.commands.run.run", run_directly)
     monkeypatch.setattr("tests.jobs.JobRun", partial(JobRun, listeners=[ConsoleProgress()]))
     write_dataset("data", 3)
 
@@ -223,7 +223,7 @@ def test_pictures_of_departed_images_are_counted_until_they_are_pruned(command):
 
 
 def test_a_shard_is_packed_again_without_the_samples_that_it_loses(command, monkeypatch):
-    monkeypatch.setattr("flows.exporting.Pool", partial(Pool, slots=1))
+    monkeypatch.setattr("flows.commands.export.Pool", partial(Pool, slots=1))
     write_dataset("data", 40, shape=(12, 16))
     command("run data -m ft --out out")
     command(f"export out {SHARDS}")
@@ -378,7 +378,7 @@ def test_ctrl_c_while_tables_are_written_leaves_the_earlier_run_whole(command, m
 
     command("run data -m ft --boxes --out out")
     before = contents("out", (".parquet", ".json", ".toml")).items()
-    monkeypatch.setattr("flows.job_run.write_images", interrupt)
+    monkeypatch.setattr("flows.commands.job_run.write_images", interrupt)
     command("run data -m sr --out out", 130)
     after = contents("out")
     assert [name for name, content in before if after[name] != content] == []

@@ -1,9 +1,9 @@
 import numpy as np
 
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 from saliency_tasks import detect
 from saliency_tasks.arrays import resize
-from saliency_tasks.scenes import scenes
+from saliency_tasks.pictures.scenes import scenes
 from storage.decoding import decode_image, decode_map, encode_jpeg
 from tests.jobs import run_directly
 

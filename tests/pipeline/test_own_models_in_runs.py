@@ -11,7 +11,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from flows import open_run
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 from flows.clusters.local import LocalWorkers
 from flows.errors import RunFailed
 from saliency_tasks import detect

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 from flows.clusters import pools
 from flows.clusters.local import LocalWorkers
 from flows.engine.failures import NearlyAllFailed

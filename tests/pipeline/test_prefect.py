@@ -171,7 +171,9 @@ def test_a_run_is_a_subflow_of_a_users_flow_that_has_no_server(tmp_path, monkeyp
 
 
 def test_an_unpicklable_callable_is_refused_before_anything_starts(tmp_path, monkeypatch):
-    monkeypatch.setattr("flows.children.spawn", lambda *_, **__: pytest.fail("a process started"))
+    monkeypatch.setattr(
+        "flows.clusters.children.spawn", lambda *_, **__: pytest.fail("a process started")
+    )
     held = threading.local()
 
     def predict(image):

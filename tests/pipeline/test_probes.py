@@ -16,15 +16,15 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from flows import open_run
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 from flows.clusters.local import LocalWorkers
+from flows.commands.job_run import JobRun
+from flows.commands.plan import describe_plan
 from flows.engine.workers import Threads
 from flows.errors import RunFailed
-from flows.inspection.plan import describe_plan
-from flows.job_run import JobRun
+from flows.graph.stages import IMAGE
 from flows.probing.probes import Probe
 from flows.settings import make_job
-from flows.stages import IMAGE
 from saliency_tasks.stage import Stage
 from storage.cache.editions import ProbeRecords
 from tests.clusters import Notes
@@ -172,7 +172,7 @@ def test_a_map_that_was_not_kept_is_not_made_by_a_changed_model(choose):
         ("saliency_tasks.methods.ft.to_map", np.sqrt, {"ft": 6, "evaluate": 6}),
         ("saliency_tasks.metrics.evaluation.s_measure", None, {"evaluate": 6}),
         ("saliency_tasks.lighting.gain.gain", np.flipud, {"ft": 3, "evaluate": 3}),
-        ("flows.stages.working_image", np.flipud, {"ft": 6, "evaluate": 6}),
+        ("flows.graph.stages.working_image", np.flipud, {"ft": 6, "evaluate": 6}),
     ],
 )
 def test_a_built_in_stage_edited_with_no_new_version(edited, edit, expected, monkeypatch):

@@ -11,8 +11,8 @@ from pandas.testing import assert_frame_equal
 from PIL import Image
 
 from flows import open_run
-from flows.cli import exit_status
-from flows.inspection.plan import describe_plan
+from flows.cli.app import exit_status
+from flows.commands.plan import describe_plan
 from flows.settings import make_job
 from saliency_tasks import detect
 from tests.jobs import run_directly

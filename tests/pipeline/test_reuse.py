@@ -5,8 +5,8 @@ import os
 import pytest
 from pandas.testing import assert_frame_equal
 
+from flows.commands.plan import describe_plan
 from flows.engine.workers import Threads
-from flows.inspection.plan import describe_plan
 from flows.settings import make_job
 from storage.decoding import encode_png
 from storage.folder import Folder

@@ -14,7 +14,7 @@ import tomli_w
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 from flows.orchestration.server import OwnServer, listen
 from tests.clusters import (
     HELD_MODEL,

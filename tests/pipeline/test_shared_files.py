@@ -8,7 +8,7 @@ import pandas
 import pytest
 
 from flows import open_run
-from flows.cli import exit_status
+from flows.cli.app import exit_status
 from flows.errors import BadSettings
 from flows.settings import dump_job, load_job, make_job
 from storage.folder import Folder
@@ -64,7 +64,7 @@ def test_the_error_in_a_runs_record_holds_no_secret(monkeypatch):
     def fail(_):
         raise RuntimeError("no answer from https://me:HUSH@example.org/a?sig=HUSH")
 
-    monkeypatch.setattr("flows.job_run.JobRun.compute", fail)
+    monkeypatch.setattr("flows.commands.job_run.JobRun.compute", fail)
     with pytest.raises(RuntimeError):
         run_directly(write_dataset("data", 1), methods="ft")
     (record,) = Path("runs/data/store/runs").glob("*.json")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from flows.pipeline import build_methods
+from flows.graph.methods import build_methods
 from flows.settings import make_job
 from saliency_tasks.registry import METHODS, method_parameters
 from tests.jobs import run_directly, write_dataset

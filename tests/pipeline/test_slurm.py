@@ -12,8 +12,7 @@ import psutil
 import pytest
 import tomli_w
 
-from flows import children
-from flows.clusters import slurm_queue
+from flows.clusters import children, slurm_queue
 from flows.errors import BadSettings, RunFailed
 from flows.settings import make_job
 from tests.clusters import (

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from skimage import data
 
-from saliency_tasks import detect, find_boxes, render, score
+from saliency_tasks import detect, find_boxes, score
 from saliency_tasks.arrays import shrink, to_map
+from saliency_tasks.pictures import render
 
 STEPS = np.arange(6).reshape(2, 3)
 

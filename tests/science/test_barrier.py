@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from saliency_tasks.barrier import barrier_distance
+from saliency_tasks.features.barrier import barrier_distance
 
 
 def raster_scans(channel, passes):

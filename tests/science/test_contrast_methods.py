@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 from skimage import color, data
 
 from saliency_tasks import detect
+from saliency_tasks.colour.palette import find_palette, smooth_over_colours
 from saliency_tasks.methods import chs, hs, rc
-from saliency_tasks.regions.palette import find_palette, smooth_over_colours
 from saliency_tasks.stage import source
 
 IMAGE = source("image")

@@ -18,7 +18,7 @@ from saliency_tasks.methods.fused.pixels import measure
 from saliency_tasks.methods.fused.refinement import smooth
 from saliency_tasks.methods.fused.regions import ROWS, describe
 from saliency_tasks.methods.fused.totals import column_totals, means_from_totals
-from saliency_tasks.scenes import scenes
+from saliency_tasks.pictures.scenes import scenes
 from saliency_tasks.superpixels import adjacency, region_means, slico
 from saliency_tasks.superpixels.paths import best_paths
 

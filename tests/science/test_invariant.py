@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from skimage import data
 
-from saliency_tasks.invariant import invariant_feature
+from saliency_tasks.features.invariant import invariant_feature
 
 SHAPES = [(1, 1), (1, 13), (13, 1), (11, 17)]
 

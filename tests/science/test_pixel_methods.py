@@ -6,7 +6,7 @@ from scipy import ndimage
 from skimage import color, data, transform
 
 from saliency_tasks import detect
-from saliency_tasks.priors import colour_prior, location_prior
+from saliency_tasks.features.priors import colour_prior, location_prior
 
 PHOTO = data.astronaut()[::8, 64:-64:8].copy()
 

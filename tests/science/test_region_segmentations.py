@@ -4,11 +4,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from skimage import data, measure, segmentation
 
-from saliency_tasks.regions.felzenszwalb import felzenszwalb
-from saliency_tasks.regions.forest import number_sets, singletons
-from saliency_tasks.regions.hierarchy import holds_square, merge_by_scale, touching_pairs
-from saliency_tasks.regions.smoothing import smooth_on_graph
-from saliency_tasks.regions.watershed import gradient_energy, watershed
+from saliency_tasks.superpixels.felzenszwalb import felzenszwalb
+from saliency_tasks.superpixels.forest import number_sets, singletons
+from saliency_tasks.superpixels.hierarchy import holds_square, merge_by_scale, touching_pairs
+from saliency_tasks.superpixels.smoothing import smooth_on_graph
+from saliency_tasks.superpixels.watershed import gradient_energy, watershed
 
 SHAPES = [(1, 1), (1, 40), (40, 1), (2, 2), (37, 53)]
 

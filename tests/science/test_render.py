@@ -6,7 +6,7 @@ import pytest
 from matplotlib import colormaps
 
 from saliency_tasks import find_boxes
-from saliency_tasks.render import HEAT_OPACITY, binary_mask, cutout, overlay
+from saliency_tasks.pictures.render import HEAT_OPACITY, binary_mask, cutout, overlay
 
 
 def frozen(array):

@@ -10,7 +10,7 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Image, resize
 from saliency_tasks.colour import to_lab
-from saliency_tasks.invariant import invariant_feature
+from saliency_tasks.features.invariant import invariant_feature
 from saliency_tasks.methods.fused.totals import column_totals
 
 PLANES = {"colour": 3, "squares": 3, "filters": 24, "invariant": 3}

@@ -9,11 +9,10 @@ an equal neighbour gives 1, so that flat black has the code of any other flat ar
 import cv2
 import numpy as np
 
-from saliency_tasks.arrays import Array, Image
+from saliency_tasks.arrays import Array, Image, read_only
 from saliency_tasks.colour import Space, to_planes
 from saliency_tasks.kernel import kernel
 from saliency_tasks.superpixels import region_count
-from saliency_tasks.views import read_only
 
 CODES = 3**5
 PAIRS = 9

@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, resize, shrink, to_map
-from saliency_tasks.barrier import barrier_distance
 from saliency_tasks.colour import to_lab
-from saliency_tasks.invariant import invariant_feature
-from saliency_tasks.priors import colour_prior
+from saliency_tasks.features.barrier import barrier_distance
+from saliency_tasks.features.invariant import invariant_feature
+from saliency_tasks.features.priors import colour_prior
 
 _SIDE = 160
 

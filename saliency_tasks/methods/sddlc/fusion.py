@@ -1,9 +1,9 @@
 """SDDLC's last stage."""
 
 from saliency_tasks.arrays import Array, Image, Map
+from saliency_tasks.features.priors import location_prior
 from saliency_tasks.methods.sddlc.cues import enclosure, enlarged_map, stretched_lab
 from saliency_tasks.methods.sddlc.growing import grow_regions
-from saliency_tasks.priors import location_prior
 
 
 def fuse(

@@ -15,13 +15,13 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from saliency_tasks.method_text import Method, python_file
 from saliency_tasks.models.files import digest_of, files_of, is_users_code
 from saliency_tasks.models.model import Model, Predictor
 from saliency_tasks.models.python.bundle import bundled
 from saliency_tasks.models.python.call import Call, Locate
 from saliency_tasks.models.python.live import live_stage
-from saliency_tasks.parameters import suggestion
+from saliency_tasks.registry.parameters import suggestion
+from saliency_tasks.registry.text import Method, python_file
 from saliency_tasks.stage import Stage
 
 _FILE_MODULE = "__model__"  # not the file's own name, which may be a library's

@@ -16,7 +16,7 @@ from saliency_tasks.arrays import Image
 from saliency_tasks.credentials import is_credential, raise_if_revealing, with_credentials
 from saliency_tasks.models.files import SIZE_LIMIT, absolute, is_users
 from saliency_tasks.models.model import Predictor
-from saliency_tasks.parameters import from_text, unknown_parameter
+from saliency_tasks.registry.parameters import from_text, unknown_parameter
 
 Locate: TypeAlias = Callable[[Path], Path]
 """Says where one of the user's paths lies in this process: in place, or in a copy."""

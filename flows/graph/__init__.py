@@ -1,0 +1,1 @@
+"""A job as a graph of stages, from its files to its named outputs."""

@@ -1,1 +1,0 @@
-"""Looking without computing: plans, stores and failures, as plain data."""

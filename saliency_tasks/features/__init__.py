@@ -1,0 +1,1 @@
+"""Cues that several methods are built from."""

@@ -1,0 +1,1 @@
+"""Pictures for people: cut-outs, overlays, and the scenes of the demo."""
