@@ -24,6 +24,8 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from flows.clusters.children import answer
+from flows.clusters.memory import keep_freed_memory
+from flows.clusters.threads import use_one_thread_per_task
 from flows.clusters.tls import isolate_tls_errors
 
 READY = "ready"
@@ -47,6 +49,8 @@ async def work(tell: Tell, *, scheduler: str, key: str) -> None:
     from flows.clusters.nodes import Worker, security_of
 
     isolate_tls_errors()
+    use_one_thread_per_task()
+    keep_freed_memory()
     dask.config.set(SETTINGS)
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     # The sliding window bounds memory, so nothing is spilled and no worker is paused.

@@ -1,13 +1,15 @@
 """Maps for a list of files, with no store."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
-from flows.clusters.pools import failures_of, pool_for
-from flows.engine.failures import describe
+import numpy as np
+
+from flows.engine.failures import NearlyAllFailed, describe, is_hopeless
+from flows.engine.watchdog import DEADLINE, WorkerDied, end_worker, fatal_reason, watched
 from flows.errors import BadSettings
 from flows.graph.working_image import working_image
 from saliency_tasks.detection import IMAGE, full_size_map
@@ -20,7 +22,10 @@ from storage.folder.inputs import read_input
 from storage.folder.locations import file_name, split_name
 from storage.folder.redaction import without_secrets
 
-MOST_CORES = 8  # each may hold a whole photograph
+MOST_WORKERS = 8  # each may hold a whole photograph
+BATCH = 32  # files at most
+
+File = tuple[str, str]  # an image's URL, and its map's name
 
 
 def detect_files(images: Sequence[str], out: str, method: str) -> dict[str, str]:
@@ -30,13 +35,42 @@ def detect_files(images: Sequence[str], out: str, method: str) -> dict[str, str]
     _refuse_to_replace(folder, names)
     _stage_of.cache_clear()  # a model's file may have changed since an earlier call
     _stage_of(method)
-    cores = min(os.cpu_count() or 1, MOST_CORES)
+    files = list(names.items())
+    if len(files) == 1:  # without workers, whose import would take a tenth of a second
+        reasons = {0: _detect_batch(method, folder, files, deadline=None)[0]}
+    else:
+        reasons = _detect_on_workers(method, folder, files)
+    return {without_secrets(files[row][0]): why for row, why in sorted(reasons.items()) if why}
+
+
+def _detect_on_workers(method: str, out: Folder, files: Sequence[File]) -> dict[int, str | None]:
+    from dask.task_spec import Task
+
+    from flows.clusters.choice import workers_here
+    from flows.engine.dispatch import dispatch
+    from flows.engine.workers import Graph, Threads
+
     # A user's model may crash on one image, which must not cost the others.
-    risky = len(names) > 1 and parse_method(method)[0] not in METHODS
-    with pool_for(len(names), cores, seconds_each=0.005, risky=risky) as pool:
-        calls = list(names.items())
-        failed = failures_of(pool, partial(_detect_file, method, folder), calls)
-    return {without_secrets(calls[place][0]): reason for place, reason in failed.items()}
+    risky = parse_method(method)[0] not in METHODS
+    workers = workers_here(len(files), seconds_each=0.005, risky=risky, most=MOST_WORKERS)
+    deadline = None if isinstance(workers, Threads) else DEADLINE
+
+    def graph_of(rows: np.ndarray, token: str) -> Graph:
+        key, batch = ("detect", token), [files[row] for row in rows]
+        return Graph({key: Task(key, partial(_detect_batch, method, out, batch, deadline))}, key)
+
+    size = min(BATCH, len(files) // BATCH + 1)
+    batches = np.split(np.arange(len(files)), range(size, len(files), size))
+    reasons: dict[int, str | None] = {}
+    fatal, deaths = fatal_reason(DEADLINE), 0
+    with closing(workers):
+        for rows, result in dispatch(workers, batches, graph_of, lambda *_: None):
+            if isinstance(result, WorkerDied):
+                result, deaths = [fatal], deaths + 1
+            reasons.update(zip(rows.tolist(), result, strict=True))
+            if is_hopeless(failed=deaths, out_of=len(reasons)):
+                raise NearlyAllFailed(f"{deaths} of {len(reasons)} images failed alike: {fatal}")
+    return reasons
 
 
 @cache
@@ -47,18 +81,27 @@ def _stage_of(method: str) -> Stage:
         raise BadSettings(str(error)) from error
 
 
-def _detect_file(method: str, out: Folder, url: str, name: str) -> str | None:
+def _detect_batch(
+    method: str, out: Folder, files: Sequence[File], deadline: float | None
+) -> list[str | None]:
+    """Why each file failed, or None. Only a worker process, which may be ended, has a deadline."""
     stage = _stage_of(method)
-    try:
-        data = read_input(url)
-        size = picture_size(data)
-        saliency = full_size_map(working_image(data, size), stage, size)
-    except MemoryError:
-        raise  # the pool replaces the worker
-    except Exception as error:
-        return describe(error)
-    out.write(name, encode_png(saliency, signed=True))
-    return None
+    reasons: list[str | None] = []
+    with watched(deadline) as renew:
+        for url, name in files:
+            renew()
+            try:
+                data = read_input(url)
+                size = picture_size(data)
+                saliency = full_size_map(working_image(data, size), stage, size)
+            except (Exception, SystemExit) as error:  # a model may call sys.exit
+                if deadline and isinstance(error, MemoryError):
+                    end_worker()
+                reasons.append(describe(error))
+            else:
+                out.write(name, encode_png(saliency, signed=True))
+                reasons.append(None)
+    return reasons
 
 
 def _map_names(urls: Sequence[str]) -> dict[str, str]:

@@ -1,16 +1,15 @@
 """Writing a run's results out as pictures, in folders or WebDataset shards."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
-from dask.system import CPU_COUNT
 
-from flows.clusters.pools import pool_for
+from flows.clusters.choice import workers_here
 from flows.commands.console import ConsoleProgress
 from flows.engine.planner import Target
-from flows.engine.workers import Pool
 from flows.errors import BadSettings, RunFailed
 from flows.graph.methods import Method
 from flows.graph.sources import IMAGE_FILE, LIGHT, File, Loader
@@ -125,8 +124,8 @@ def export_run(
     engine.progress.append(console)
     count = sum(int(each.wanted.sum()) for each in targets)
     is_risky = bool(result.details["failed"] and count)
-    with pool_for(count, CPU_COUNT, seconds_each=0.0007, risky=is_risky) as pool:
-        engine.workers = Pool(pool)
+    engine.workers = workers_here(count, seconds_each=0.0007, risky=is_risky)
+    with closing(engine.workers):
         engine.produce(targets, "Exporting")
         for pictures in saved:
             pictures.finish(console.note)

@@ -3,13 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from dask.system import CPU_COUNT
 
-from flows.clusters.pools import pool_for
+from flows.clusters.choice import workers_here
 from flows.commands.console import ConsoleProgress
 from flows.commands.failures import failures_by_cause
 from flows.engine.engine import Engine
@@ -18,7 +18,6 @@ from flows.engine.planner import Target
 from flows.engine.progress import Listeners
 from flows.engine.samples import Files, Samples
 from flows.engine.scanning import add_ready_maps
-from flows.engine.workers import Pool
 from flows.errors import BadSettings
 from flows.graph.methods import Method
 from flows.graph.sources import MASK_FILE
@@ -55,13 +54,13 @@ def score_folders(
         saliency = ready_maps(name)
         scores = scores_of(saliency, stretch=stretch, has_images=False)
         methods.append(Method(name, saliency, scores, boxes_of(saliency, ()), np.arange(1)))
-    count = len(samples) * len(methods)
-    with TemporaryDirectory() as scratch, pool_for(count, CPU_COUNT, seconds_each=0.001) as pool:
+    workers = workers_here(len(samples) * len(methods), seconds_each=0.001)
+    with TemporaryDirectory() as scratch, closing(workers):
         tables = Folder(out or scratch)
         if exists(tables, IMAGES_FILE):
             raise BadSettings(f"{tables.url} holds a job's results: use another --out")
         (outputs := Outputs(tables)).check(SCORING_FILES)
-        engine = Engine(Store(scratch), samples, [Light()], Pool(pool), failures=failures)
+        engine = Engine(Store(scratch), samples, [Light()], workers, failures=failures)
         engine.identify()
         engine.progress = Listeners([console])
         engine.produce([Target(m.scores, engine.variants()) for m in methods], "Scoring")

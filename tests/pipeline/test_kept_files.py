@@ -17,7 +17,7 @@ from flows import open_run
 from flows.cli.app import exit_status
 from flows.commands.console import ConsoleProgress
 from flows.commands.job_run import JobRun
-from flows.engine.workers import Pool
+from flows.engine.workers import Threads
 from flows.errors import BadSettings
 from flows.results.saved_pictures import ShardSink
 from flows.settings import make_job
@@ -223,7 +223,7 @@ def test_pictures_of_departed_images_are_counted_until_they_are_pruned(command):
 
 
 def test_a_shard_is_packed_again_without_the_samples_that_it_loses(command, monkeypatch):
-    monkeypatch.setattr("flows.commands.export.Pool", partial(Pool, slots=1))
+    monkeypatch.setattr("flows.commands.export.workers_here", lambda *_, **__: Threads(1))
     write_dataset("data", 40, shape=(12, 16))
     command("run data -m ft --out out")
     command(f"export out {SHARDS}")

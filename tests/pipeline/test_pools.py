@@ -2,17 +2,18 @@
 
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 
 import psutil
 import pytest
 
 from flows.cli.app import exit_status
-from flows.clusters import pools
+from flows.clusters import choice
 from flows.clusters.local import LocalWorkers
+from flows.commands.detect import detect_files
 from flows.engine.failures import NearlyAllFailed
 from flows.engine.watchdog import WorkerDied
-from flows.engine.workers import Pool
+from flows.engine.workers import Threads
 from storage.folder import Folder
 from storage.outputs import read_parquet
 from tests import faulty_model
@@ -51,7 +52,7 @@ def test_processes_give_what_threads_give(tmp_path, monkeypatch):
     Folder("data").write("images/0005.png", b"")
     images = " ".join(f"data/images/{number:04d}.png" for number in range(6))
     for out, seconds in (("threads", 100), ("processes", 0)):
-        monkeypatch.setattr(pools, "LONG_SECONDS", seconds)
+        monkeypatch.setattr(choice, "LONG_SECONDS", seconds)
         for line in (
             f"detect {images} -m ft --out {out}/maps",
             f"score {out}/maps --masks data --out {out}/scores",
@@ -125,27 +126,26 @@ def test_a_worker_that_ran_out_of_memory_is_replaced(tmp_path):
     assert image == "0001.png" and "out of memory" in reason
 
 
-def test_a_hang_in_a_pool_costs_one_row(tmp_path):
+def test_a_hang_costs_one_row(tmp_path):
     data = write_dataset(tmp_path / "data", 1)
     write_dataset(data, [1], shape=(30, 64))
     (tmp_path / "model.py").write_text(MODEL.format("if len(image) == 30: time.sleep(600)"))
     job = {"methods": f"{tmp_path}/model.py:predict", "out": tmp_path / "out", "deadline": 2}
     (data / "masks").rename(tmp_path / "unused")  # so that nothing compiles against the deadline
-    with pools.pool_for(2, 2, seconds_each=0, risky=True) as pool:
-        result = run_directly(data, workers=Pool(pool, 2), **job)
+    result = run_directly(data, workers=choice.workers_here(2, seconds_each=0, risky=True), **job)
     assert result.failures["image"].tolist() == ["images/0001.png"]
 
 
-def test_workers_that_always_die_end_detect_early():
-    class Dying(ThreadPoolExecutor):
-        def submit(self, *_):
-            return super().submit(die)
-
-    def die():
-        deaths.append(1)
-        raise WorkerDied
+def test_workers_that_always_die_end_detect_early(tmp_path, monkeypatch):
+    class Dying(Threads):
+        def submit(self, graph):
+            deaths.append(future := Future())
+            future.set_exception(WorkerDied())
+            return future
 
     deaths = []
-    with Dying(1) as pool, pytest.raises(NearlyAllFailed, match="crashed its worker"):
-        pools.failures_of(pool, print, [()] * 10_000)
+    monkeypatch.setattr(choice, "workers_here", lambda *_, **__: Dying(1))
+    images = [f"{tmp_path}/images.zip!/{number}.png" for number in range(2000)]
+    with pytest.raises(NearlyAllFailed, match="crashed its worker"):
+        detect_files(images, str(tmp_path / "maps"), "centre")
     assert len(deaths) < 100
