@@ -72,9 +72,12 @@ class _Block(nn.Module):
 def attend(projected: Tensor, head_width: int) -> Tensor:
     """Attention, given each token's query, key and value side by side in its channels.
 
-    Written out, since PyTorch's fused kernel took twice as long in bfloat16 on a processor.
+    On a processor it is written out, since the fused kernel took twice as long in bfloat16.
     """
     heads = projected.unflatten(2, (3, -1, head_width)).permute(2, 0, 3, 1, 4)
     query, key, value = heads.unbind()
-    weights = ((query * head_width**-0.5) @ key.mT).softmax(dim=-1)
-    return (weights @ value).transpose(1, 2).flatten(2)
+    if projected.is_cuda:
+        mixed = functional.scaled_dot_product_attention(query, key, value)
+    else:
+        mixed = ((query * head_width**-0.5) @ key.mT).softmax(dim=-1) @ value
+    return mixed.transpose(1, 2).flatten(2)

@@ -1,53 +1,28 @@
-"""The training loop: batches, the loss, the schedule and checkpoints."""
+"""The training loop: the loss, the steps and checkpoints."""
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import cv2
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from saliency_tasks.arrays import Array
-from saliency_tasks.training.augmentation import augment
-from saliency_tasks.training.networks import Network
+from saliency_tasks.training.batches import Batches, Schedule
+from saliency_tasks.training.networks import Network, Teacher
 from saliency_tasks.training.optimiser import optimisers_for
 
 CHECKPOINT_SECONDS = 20
 _WORTH_COMPILING = 10_000  # pictures. Compiling takes about a minute for each side.
 _WARM_UP = 0.03
 _DECAY = 0.75  # the last share of the steps, over which the rate falls to nothing
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How long and how fast to train.
-
-    Attributes:
-        sides: The pictures' side, by the share of the steps at which it starts. Small pictures
-            teach what an object is at a fraction of the cost, and the last ones teach its edges.
-        invent: See `augment`.
-    """
-
-    epochs: float
-    batch: int
-    sides: dict[float, int]
-    backbone_rate: float
-    decoder_rate: float
-    invent: bool = True
+_EDGE_WEIGHT, _COARSE_WEIGHT, _TEACHER_WEIGHT = 6, 0.4, 1.5
 
 
 class Training:
-    """Trains `network` in place, from `checkpoint` on if that file exists.
-
-    A step's pictures depend only on the seed and its number, so a resumed training ends as an
-    unbroken one would.
-    """
+    """Trains `network` in place. It resumes from `checkpoint`, and ends as if never stopped."""
 
     def __init__(
         self,
@@ -57,72 +32,69 @@ class Training:
         checkpoint: Path,
         seed: int = 0,
         device: str = "cpu",
+        teacher: Teacher | None = None,
     ) -> None:
-        self.network, self.examples, self.schedule = network, examples, schedule
-        self.checkpoint, self.seed, self.device = checkpoint, seed, device
-        self.done, self.steps = 0, math.ceil(schedule.epochs * len(examples) / schedule.batch)
+        self.network, self.checkpoint, self.device = network, checkpoint, device
+        self._teacher, self._batches = teacher, Batches(examples, schedule, seed)
+        self.done, self.steps = 0, self._batches.steps
         self._half = _has_bfloat16(device)
-        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._optimisers = optimisers_for(
-            network,
-            backbone_rate=schedule.backbone_rate,
-            decoder_rate=schedule.decoder_rate,
-            half=self._half,
-        )
+        self._share_of_peak = torch.zeros((), device=device)
+        self._parts = nn.ModuleDict(dict(network.named_children()))
+        for module in filter(None, (network, teacher)):
+            module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if teacher:
+            self._parts["head"] = teacher.head
+        self._optimisers = optimisers_for(self._parts, schedule, device=device, half=self._half)
         if checkpoint.exists():
             self._resume()
 
     def run(self) -> Iterator[float]:
         """Take the remaining steps, and yield the loss of each."""
-        is_long = self.steps * self.schedule.batch >= _WORTH_COMPILING
-        if is_long and self.device == "cpu" and self._half:
+        on_gpu = self.device == "cuda"
+        is_long = self.steps * self._batches.schedule.batch >= _WORTH_COMPILING
+        if is_long and not on_gpu and self._half:
             self.network.compile_for_processor()
+        torch.backends.cudnn.benchmark = is_long
+        step = _Replayed(self._step) if on_gpu else self._step
         self.network.train()
         saved = time.monotonic()
-        while self.done < self.steps:
-            loss = self._step()
+        for batch in self._batches.starting_at(self.done, for_gpu=on_gpu):
+            progress = self._batches.progress(self.done)
+            self._share_of_peak.fill_(min(progress / _WARM_UP, 1, (1 - progress) / _DECAY))
+            if not math.isfinite(loss := step(batch).item()):
+                raise FloatingPointError(f"the training diverged at step {self.done + 1}")
             self.done += 1
             if time.monotonic() - saved >= CHECKPOINT_SECONDS or self.done == self.steps:
                 self._save()
                 saved = time.monotonic()
             yield loss
 
-    def _step(self) -> float:
-        progress, sides = (self.done + 0.5) / self.steps, self.schedule.sides
-        images, masks, weights = self._batch(sides[max(at for at in sides if at <= progress)])
+    def _step(self, batch: Tensor) -> Tensor:
+        """Gives the loss, which is NaN if a gradient was not finite."""
+        masks, edges = (batch[:, None, ..., channel] / 255 for channel in (3, 4))
         with torch.autocast(self.device, torch.bfloat16, enabled=self._half):
-            fine, coarse = self.network(images)
+            pixels = self.network.standardise(batch[..., :3])
+            features, skips = self.network.encode(pixels)
+            fine, coarse = self.network.decoder(pixels, features, skips)
+            unlikeness = self._teacher(pixels, features, skips[0]) if self._teacher else 0
         pooled = functional.adaptive_avg_pool2d(masks, coarse.shape[2:])
-        loss = _loss(fine, masks, weights) + 0.4 * _loss(coarse, pooled, torch.ones_like(pooled))
+        loss = _loss(fine, masks, 1 + _EDGE_WEIGHT * edges) + _TEACHER_WEIGHT * unlikeness
+        loss = loss + _COARSE_WEIGHT * _loss(coarse, pooled, torch.ones_like(pooled))
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1, error_if_nonfinite=True)
+        norm = torch.nn.utils.clip_grad_norm_(self._parts.parameters(), 1)
         for optimiser in self._optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = group["peak"] * min(progress / _WARM_UP, 1, (1 - progress) / _DECAY)
+                group["lr"] = group["peak"] * self._share_of_peak
             optimiser.step()
             optimiser.zero_grad()
-        return loss.item()
-
-    def _batch(self, side: int) -> list[Tensor]:
-        """Images, masks in [0, 1], and the weight of each pixel in the loss."""
-        size, count = self.schedule.batch, len(self.examples)
-        random, pictures = np.random.default_rng([self.seed, 0, self.done]), []
-        for position in range(self.done * size, (self.done + 1) * size):
-            epoch, place = divmod(position, count)
-            example = self.examples[_order(self.seed, epoch, count)[place]]
-            image, mask = augment(example, side, random, invent=self.schedule.invent)
-            truth = mask.astype(np.float32) / 255
-            # A pixel counts by how far it differs from its surroundings, so thin parts count most.
-            weight = 1 + 6 * cv2.absdiff(cv2.blur(truth, (side // 28 * 2 + 1,) * 2), truth)
-            pictures.append((image, truth[None], weight[None]))
-        columns = zip(*pictures, strict=True)
-        return [torch.from_numpy(np.stack(column)).to(self.device) for column in columns]
+        return loss.detach() + 0 * norm
 
     def _save(self) -> None:
         state = {
             "step": self.done,
             "network": self.network.own_weights(),
-            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
+            "head": self._teacher.head.state_dict() if self._teacher else None,
+            "optimisers": [optimiser.state_dict()["state"] for optimiser in self._optimisers],
         }
         torch.save(state, partial := self.checkpoint.with_suffix(".partial"))
         partial.replace(self.checkpoint)
@@ -131,8 +103,39 @@ class Training:
         state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
         self.done = state["step"]
         self.network.load_state_dict(state["network"], strict=False)
+        if self._teacher:
+            self._teacher.head.load_state_dict(state["head"])
         for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
-            optimiser.load_state_dict(saved)
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": saved})
+
+
+class _Replayed:
+    """A step as a CUDA graph, since Python takes longer to launch its kernels than they run."""
+
+    _PLAIN_STEPS = 3  # for each side, in which cuDNN and the optimisers set themselves up
+
+    def __init__(self, step: Callable[[Tensor], Tensor]) -> None:
+        self._step, self._stream = step, torch.cuda.Stream()
+        self._batch, self._calls = torch.empty(0), 0
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        if batch.shape != self._batch.shape:
+            self._batch, self._calls = torch.empty_like(batch, device="cuda"), 0
+        self._batch.copy_(batch)
+        self._calls += 1
+        if self._calls <= self._PLAIN_STEPS:
+            torch.cuda.synchronize()
+            with torch.cuda.stream(self._stream):
+                loss = self._step(self._batch)
+            torch.cuda.synchronize()
+            return loss
+        if self._calls == self._PLAIN_STEPS + 1:
+            self._graph = torch.cuda.CUDAGraph()
+            # The loader's own thread goes on pinning memory meanwhile.
+            with torch.cuda.graph(self._graph, None, self._stream, "thread_local"):
+                self._loss = self._step(self._batch)
+        self._graph.replay()
+        return self._loss
 
 
 def _has_bfloat16(device: str) -> bool:
@@ -140,11 +143,6 @@ def _has_bfloat16(device: str) -> bool:
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-@lru_cache(maxsize=2)
-def _order(seed: int, epoch: int, count: int) -> Array:
-    return np.random.default_rng([seed, 1, epoch]).permutation(count)
 
 
 def _loss(logits: Tensor, masks: Tensor, weights: Tensor) -> Tensor:

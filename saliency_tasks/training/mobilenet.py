@@ -37,6 +37,11 @@ class MobileNet(nn.Module):
         for module in self.frozen:
             module.requires_grad_(False)
 
+    def thaw(self) -> None:
+        """Train every weight, which is slow on a processor."""
+        self.frozen = []
+        self.requires_grad_(True)
+
     def train(self, mode: bool = True) -> "MobileNet":
         super().train(mode)
         for module in self.frozen:
@@ -89,7 +94,7 @@ class _Block(nn.Module):
 
 
 class _Depthwise(nn.Conv2d):
-    """Avoids the gradients for which PyTorch has no fast kernel, which took most of a step.
+    """Avoids the gradients for which PyTorch has no fast processor kernel.
 
     They are those of 5x5 weights, and those of a strided filter's input in bfloat16.
     """
@@ -99,7 +104,7 @@ class _Depthwise(nn.Conv2d):
         self.requires_grad_(kernel == 3)
 
     def forward(self, features: Tensor) -> Tensor:
-        if self.stride == (1, 1) or not features.requires_grad:
+        if features.is_cuda or self.stride == (1, 1) or not features.requires_grad:
             return super().forward(features)
         with torch.autocast(features.device.type, enabled=False):
             return super().forward(features.float()).to(features.dtype)

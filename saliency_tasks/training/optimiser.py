@@ -9,25 +9,30 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from saliency_tasks.training.batches import Schedule
+
 _MOMENTUM = 0.92
 _WEIGHT_DECAY = 0.05
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
 def optimisers_for(
-    network: nn.Module, *, backbone_rate: float, decoder_rate: float, half: bool
+    network: nn.Module, schedule: Schedule, *, device: str, half: bool
 ) -> list[torch.optim.Optimizer]:
     """Each group keeps its highest rate as "peak"."""
     matrices: list[dict[str, Any]] = []
     others: list[dict[str, Any]] = []
     for name, part in network.named_children():
-        peak = backbone_rate if name in ("mobilenet", "dinov2") else decoder_rate
+        is_backbone = name in ("mobilenet", "dinov2")
+        peak = schedule.backbone_rate if is_backbone else schedule.decoder_rate
         trained = [weight for weight in part.parameters() if weight.requires_grad]
         matrices.append({"params": list(filter(_is_matrix, trained)), "peak": peak})
         others.append({"params": [each for each in trained if not _is_matrix(each)], "peak": peak})
     return [
         _Muon(matrices, torch.bfloat16 if half else torch.float32),
-        torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=True),
+        torch.optim.AdamW(
+            others, betas=(0.9, 0.99), weight_decay=0, fused=True, capturable=device == "cuda"
+        ),
     ]
 
 
@@ -45,14 +50,17 @@ class _Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            kept = 1 - group["lr"] * _WEIGHT_DECAY
             for weight in group["params"]:
                 gradient = weight.grad.flatten(1)
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(gradient))
-                momentum.lerp_(gradient, 1 - _MOMENTUM)
+                if not self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(gradient)
+                momentum = self.state[weight]["momentum"].lerp_(gradient, 1 - _MOMENTUM)
                 direction = _orthogonal(gradient.lerp(momentum, _MOMENTUM).to(self.dtype))
-                size = group["lr"] * 0.2 * max(direction.shape) ** 0.5
-                weight.mul_(1 - group["lr"] * _WEIGHT_DECAY)
-                weight.sub_(direction.reshape(weight.shape), alpha=size)
+                size = 0.2 * max(direction.shape) ** 0.5
+                weight.mul_(kept).addcmul_(
+                    direction.reshape(weight.shape), group["lr"], value=-size
+                )
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

@@ -19,11 +19,12 @@ class SpooledArrays(Sequence[Array]):
     def __setitem__(self, number: int, array: Array) -> None:
         start = self._file.seek(0, os.SEEK_END)
         self._places[number] = start, self._file.write(array.tobytes()), array.dtype, array.shape
+        self._file.flush()
 
     def __getitem__(self, number: Any) -> Any:
         start, size, dtype, shape = self._places[range(len(self))[number]]
-        self._file.seek(start)
-        return np.frombuffer(self._file.read(size), dtype).reshape(shape)
+        # Forked readers share the file's position, so none may move it.
+        return np.frombuffer(os.pread(self._file.fileno(), size, start), dtype).reshape(shape)
 
     def __len__(self) -> int:
         return len(self._places)

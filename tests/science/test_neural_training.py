@@ -1,6 +1,7 @@
 """Training the networks. PyTorch is an extra, so each test imports what needs it."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import cv2
@@ -35,13 +36,14 @@ def network_of(method, *, from_backbone=False):
     return DESIGNS[method].first_network(trained, backbone=None, seed=0)
 
 
-def training_of(method, checkpoint, *, epochs, from_backbone=False):
+def training_of(method, checkpoint, *, epochs, from_backbone=False, device="cpu"):
     from saliency_tasks.training.designs import DESIGNS
     from saliency_tasks.training.loop import Training
 
     schedule = replace(DESIGNS[method].from_backbone, epochs=epochs, batch=3, sides={0: 64})
     network = network_of(method, from_backbone=from_backbone)
-    return Training(network, EXAMPLES, schedule, checkpoint)
+    teacher = DESIGNS[method].teacher() if from_backbone else None
+    return Training(network, EXAMPLES, schedule, checkpoint, device=device, teacher=teacher)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200), (60, 80), (400, 300)])
@@ -101,6 +103,17 @@ def test_a_resumed_training_ends_as_an_unbroken_one(torch, tmp_path, monkeypatch
     torch.testing.assert_close(
         resumed.network.state_dict(), unbroken.network.state_dict(), rtol=0, atol=0
     )
+
+
+def test_a_gpu_trains_and_resumes_as_the_processor_does(torch, tmp_path, monkeypatch):
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch finds no GPU")
+    monkeypatch.setattr("saliency_tasks.training.loop.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("saliency_tasks.training.loop._has_bfloat16", lambda device: False)
+    expected = list(training_of("neural", tmp_path / "cpu.pt", epochs=6).run())
+    on_gpu = partial(training_of, "neural", tmp_path / "gpu.pt", epochs=6, device="cuda")
+    losses = [*islice(on_gpu().run(), 6), *on_gpu().run()]
+    np.testing.assert_allclose(losses, expected, rtol=0.15)
 
 
 def test_integer_training_has_nearly_the_true_values_and_gradients(torch):
