@@ -15,13 +15,14 @@ def expected(numbers):
     return {number: [number] * (1 + number % 4) for number in numbers}
 
 
-def put(shelf, numbers):
-    return shelf.write(Pack.of(keys(numbers), list(map(np.array, expected(numbers).values()))))
+def put(shelf, numbers, part=""):
+    arrays = list(map(np.array, expected(numbers).values()))
+    return shelf.write(Pack.of(keys(numbers), arrays), part)
 
 
-def contents(shelf):
+def contents(shelf, parts=("",)):
     """All that can be read from a shelf, by number."""
-    index = load_index(shelf, may_write=False)
+    index = load_index(shelf, parts, may_write=False)
     return {
         int.from_bytes(index.keys[place], "little"): pack[row].tolist()
         for places, pack, rows in index.read(index.keys)

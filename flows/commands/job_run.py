@@ -17,7 +17,7 @@ from flows.engine.scanning import scan_job
 from flows.engine.workers import Workers
 from flows.errors import BadSettings
 from flows.graph.methods import build_methods, keep_policy
-from flows.graph.sources import IMAGE_FILE, key_part_names, shelf_of
+from flows.graph.sources import IMAGE_FILE, attributes_of, key_part_names, shelf_of
 from flows.probing.prober import Prober
 from flows.results.boxes import write_boxes
 from flows.results.inventory import write_failures, write_images
@@ -40,7 +40,7 @@ from flows.settings import Job, dump_job
 from flows.settings.job_files import HEADER
 from saliency_tasks.kernel import load_runtime
 from saliency_tasks.stage import Stage, in_order
-from storage.cache import Store
+from storage.cache import Store, save_index
 from storage.cache.compaction import compact_if_scattered
 from storage.cache.records import RunRecord, State, join_keys
 from storage.errors import StorageFault
@@ -222,7 +222,11 @@ class JobRun:
         self.protect(list(engine.touched))
         if engine.tally.files_read or result.details["computed"]:
             for shelf in (identify.SHELF, *map(shelf_of, self.asked_for())):
-                compact_if_scattered(engine.index(shelf))
+                compact_if_scattered(self.store.shelf(shelf))
+            for shelf in self.record.shelves:
+                save_index(self.store.shelf(shelf))
+        stages = in_order([*self.asked_for(), *engine.touched])
+        self.store.describe({shelf_of(s): attributes_of(s) for s in stages if engine.keeps(s)})
         if _has_nothing(result.details):
             raise engine.nearly_all_failed(len(engine.samples))
         self.record.details = {key: result.details[key] for key in ("images", "failed", "seconds")}

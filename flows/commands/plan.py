@@ -17,7 +17,7 @@ from flows.probing.prober import UNCHECKED
 from flows.settings import Job
 from saliency_tasks.registry import METHODS
 from saliency_tasks.stage import Stage
-from storage.cache.lookup import find_keys
+from storage.cache import find_keys
 from storage.cache.store import shelf_names
 
 MOST_FILES_READ = 20_000  # beyond that, new files are taken to have new content

@@ -1,6 +1,6 @@
 """What a store holds, and which runs have used it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,7 +8,7 @@ from flows.errors import BadSettings
 from flows.results.layout import JOB_FILE, SUMMARY_FILE
 from storage.cache import Store, load_index
 from storage.cache.records import list_runs
-from storage.cache.store import shelf_names
+from storage.cache.store import shelf_parts
 from storage.folder import Folder
 from storage.folder.locations import without_query
 from storage.outputs import exists
@@ -43,13 +43,17 @@ def describe_store(store: Store) -> dict[str, Any]:
     """A run that is `started` is either live, or was killed outright."""
     sizes: Counter[str] = Counter()
     for entry in (store.root / "packs").list():
-        sizes[entry.name.partition("/")[0]] += entry.size
+        shelf, _, inside = entry.name.partition("/")
+        if "/" in inside:  # a pack's file, and not a group's metadata
+            sizes[shelf] += entry.size
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, part in shelf_parts(store):
+        index = load_index(store.shelf(name), [part], may_write=False)
+        counts[name].update(results=len(index.keys), packs=len(index.pack_ids))
     stages = []
-    for name in shelf_names(store):
-        index = load_index(store.shelf(name), may_write=False)
+    for name, count in counts.items():
         stage, _, recipe = name.rpartition("-")
-        counts = {"results": len(index.keys), "packs": len(index.pack_ids), "bytes": sizes[name]}
-        stages.append({"stage": stage, "recipe": recipe, **counts})
+        stages.append({"stage": stage, "recipe": recipe, **count, "bytes": sizes[name]})
     runs = [
         {
             "id": run.id,

@@ -16,8 +16,7 @@ from flows.engine.watchdog import end_worker, watched
 from flows.graph.sources import LIGHT, File, Loader, is_lit, keys_of, shelf_of
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
-from storage.cache import DamagedPack, Keys, Pack, Store
-from storage.cache.lookup import find_keys
+from storage.cache import DamagedPack, Keys, Pack, Store, find_keys
 from storage.errors import StorageFault
 from storage.overlap import overlapped
 

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from saliency_tasks.credentials import hide_credentials, is_credential
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage, in_order, source
 from storage.cache import Keys
@@ -80,3 +81,22 @@ def keys_of(stage: Stage, parts: Mapping[str, Keys], rows: np.ndarray, lights: n
 
 def shelf_of(stage: Stage) -> str:
     return shelf_name(stage.name, stage.recipe)
+
+
+def attributes_of(stage: Stage) -> dict[str, Any]:
+    """Those of a stage's shelf: all that its recipe is the hash of, other than credentials."""
+
+    def declared(step: Stage) -> dict[str, Any]:
+        params = sorted(step.params.items())
+        return {
+            "stage": step.name,
+            "version": step.version,
+            "params": {name: "***" if is_credential(name, v) else v for name, v in params},
+            "fingerprint": without_secrets(hide_credentials(step.fingerprint, step.params)),
+            "inputs": [upstream.recipe for upstream in step.inputs],
+            "edition": step.edition,
+        }
+
+    # Some of these have no shelf of their own, such as the one that decodes.
+    upstream = {step.recipe: declared(step) for step in in_order(stage.inputs)}
+    return {**declared(stage), "key_parts": key_part_names(stage), "upstream": upstream}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from storage.cache.index import Index, load_index, read_or_drop
-from storage.cache.packs import Pack, Shelf
+from storage.cache.index import Index, load_index, read_or_drop, save_index
+from storage.cache.packs import Pack, Shelf, part_of
 from storage.overlap import overlapped
 
 PACK_BYTES = 16 << 20  # unpacked: what reading one result may cost
@@ -15,7 +15,7 @@ PACK_ROWS = 16384
 
 @dataclass(frozen=True)
 class Tidying:
-    """What to do to one shelf."""
+    """What to do to one part of a shelf."""
 
     drop: list[str]
     merge: list[dict[str, NDArray[np.bool_]]]  # for each new pack: the rows kept of each old one
@@ -24,8 +24,8 @@ class Tidying:
 def plan_tidying(index: Index, needed: NDArray[np.bool_] | None = None) -> Tidying:
     """`needed` is aligned with the index's keys.
 
-    Of equal keys the newest stays: it may be the copy for whose sake another tidier is about to
-    delete the older one.
+    Of equal keys the newest stays, because another process may have just made it as a copy and be
+    about to delete the older one.
     """
     kept = np.zeros(len(index.keys), bool)
     kept[::-1][np.unique(index.keys[::-1], return_index=True)[1]] = True
@@ -53,21 +53,21 @@ def plan_tidying(index: Index, needed: NDArray[np.bool_] | None = None) -> Tidyi
 
 
 def tidy(shelf: Shelf, tidying: Tidying) -> None:
-    """Safe beside readers and other tidiers: a needed row is copied before its pack goes."""
+    """Safe beside other processes, since a needed row is copied before its pack goes."""
     shelf.drop(tidying.drop)
     for group in tidying.merge:
         packs = overlapped(shelf.packs, lambda pack_id: read_or_drop(shelf, pack_id), group)
-        parts = [pack.only(rows) for pack, rows in zip(packs, group.values(), strict=True) if pack]
-        if parts:
-            columns = zip(*((part.keys, part.shapes, part.values) for part in parts), strict=True)
-            shelf.write(Pack(*map(np.concatenate, columns)))
+        kept = [pack.only(rows) for pack, rows in zip(packs, group.values(), strict=True) if pack]
+        if kept:
+            columns = zip(*((pack.keys, pack.shapes, pack.values) for pack in kept), strict=True)
+            shelf.write(Pack(*map(np.concatenate, columns)), part_of(min(group)))
         shelf.drop(group)
 
 
-def compact_if_scattered(index: Index, most_small_packs: int = 32) -> None:
-    """Keep a shelf that every run reads whole down to a few requests."""
-    if len(index.pack_ids) > most_small_packs:
-        tidying = plan_tidying(index)
+def compact_if_scattered(shelf: Shelf, part: str = "", most_small_packs: int = 32) -> None:
+    """Keep a part that every run reads whole down to a few requests."""
+    if len(shelf.committed(part)) > most_small_packs:
+        tidying = plan_tidying(load_index(shelf, [part]))
         if sum(map(len, tidying.merge)) > most_small_packs:
-            tidy(index.shelf, tidying)
-            load_index(index.shelf)
+            tidy(shelf, tidying)
+            save_index(shelf, part)

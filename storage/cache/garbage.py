@@ -2,18 +2,19 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from storage.cache.compaction import Tidying, plan_tidying, tidy
-from storage.cache.index import Index, load_index, snapshot_names
-from storage.cache.lookup import Lookup, find_keys
-from storage.cache.packs import PACK_FILES, PACK_ID, Keys
+from storage.cache.index import Index, find_keys, load_index, save_index
+from storage.cache.packs import PACK_FILES, PACK_ID, Keys, part_of
 from storage.cache.records import RunRecord, join_keys, list_runs
-from storage.cache.store import SHELF_NAME, Store, shelf_names
+from storage.cache.store import MARKER, OLD_INDEX, SHELF_NAME, Store, shelf_parts
+from storage.cache.zarr_format import GROUP_FILE
 
 UNCOMMITTED_GRACE = 3600  # seconds in which a pack without a marker may still be being written
 
@@ -21,8 +22,11 @@ _FILE_KEY = np.dtype("S16")  # with which the key of a result starts
 _PACK_FILE = re.compile(
     rf"packs/({SHELF_NAME})/({PACK_ID})/(?:{'|'.join(map(re.escape, PACK_FILES))})"
 )
-_MARKER = re.compile(rf"commits/({SHELF_NAME})/({PACK_ID})\.json")
+_GROUP = re.compile(rf"packs/({SHELF_NAME})/{re.escape(GROUP_FILE)}")
+_INDEX = re.compile(rf"index/({SHELF_NAME})/part([0-3]*)\.parquet")
 _HALF_WRITTEN = re.compile(r".*/\.[0-9a-f]{16}\.partial")
+
+_ShelfPart: TypeAlias = tuple[str, str]
 
 
 @dataclass
@@ -49,9 +53,10 @@ class Collected:
 
 @dataclass
 class _Survey:
-    bytes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by shelf
+    bytes: dict[_ShelfPart, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    groups: set[str] = field(default_factory=set)  # shelves that are Zarr groups
     recent: set[str] = field(default_factory=set)  # packs that may still be being written
-    half_written: list[str] = field(default_factory=list)  # files that killed writers left
+    leftovers: list[str] = field(default_factory=list)  # of killed writers, and of format 1
 
 
 def runs_to_keep(runs: Sequence[RunRecord], *, keep: int, since: float) -> list[RunRecord]:
@@ -77,77 +82,125 @@ def collect_garbage(
     survey = _survey(store, now)
     runs = list_runs(store)
     kept = runs_to_keep(runs, keep=keep, since=since)
-    key_parts = {run.id: run.key_parts(store) for run in kept}
     report = Collected(len(kept), len(runs) - len(kept))
-    tidyings = {}
-    for name, pack_bytes in survey.bytes.items():
-        index = load_index(store.shelf(name), may_write=False)
-        unlisted = np.array([pack not in pack_bytes for pack in index.pack_ids], bool)
-        needed = np.repeat(unlisted, index.rows)
+
+    def plan(name: str, part: str) -> tuple[Index, Tidying]:
+        index = load_index(store.shelf(name), [part], may_write=False)
+        listed = survey.bytes[name, part]
+        needed = _whole_packs(index, lambda pack: pack not in listed)
         for run in kept:
-            needed |= _needed_by(run, key_parts[run.id], index)
-        tidyings[name] = tidying = plan_tidying(index, needed)
-        tidying.drop.extend(pack_bytes.keys() - index.pack_ids - survey.recent)
-        report.add(index, tidying, pack_bytes)
+            needed |= _needed_by(store, run, index, part)
+        tidying = plan_tidying(index, needed)
+        tidying.drop.extend(listed.keys() - index.pack_ids - survey.recent)
+        return index, tidying
+
     if not dry_run:
-        store.root.delete(survey.half_written)
-        _apply(store, tidyings)
+        store.root.delete(survey.leftovers)
+        _clear_scratch(store, runs, kept)
+    changed = []
+    for (name, part), pack_bytes in survey.bytes.items():
+        index, tidying = plan(name, part)
+        report.add(index, tidying, pack_bytes)
+        if not dry_run and (tidying.drop or tidying.merge or not index.pack_ids):
+            index.shelf.drop(tidying.drop)
+            changed.append((name, part, bool(tidying.merge)))
+    # Merging comes after all dropping, since a full disk has no room for it. Plans are made again
+    # because together they would grow with the store.
+    for name, part, merges in changed:
+        if merges:
+            tidy(store.shelf(name), plan(name, part)[1])
+        save_index(store.shelf(name), part)
+    if not dry_run:
+        _drop_empty_groups(store, survey.groups.difference(*(run.shelves for run in kept)))
         for run in runs:
-            if run.id not in key_parts:
+            if run not in kept:
                 run.forget(store)
     return report
 
 
 def drop_unused_images(store: Store, stages: Collection[str]) -> int:
     """Drop these stages' results for files that no kept run has. Returns how many."""
-    shelves = [name for name in shelf_names(store) if name.rpartition("-")[0] in stages]
-    indexes = [load_index(store.shelf(name), may_write=False) for name in shelves]
-    files = [np.empty(0, _FILE_KEY)]
-    for run in runs_to_keep(list_runs(store), keep=1, since=0):
-        if (parts := run.key_parts(store)) is None and run.shelves:
-            return 0  # it may need any
-        files += [part.ravel() for part in (parts or {}).values() if part.dtype == _FILE_KEY]
-    in_use = Lookup(np.unique(np.concatenate(files)))
-    tidyings, dropped = {}, 0
-    for index in indexes:
-        if not (needed := in_use.find(index.keys.astype(_FILE_KEY)) >= 0).all():
-            tidyings[index.shelf.name] = plan_tidying(index, needed)
+
+    def files(key_parts: Mapping[str, Keys]) -> Iterator[Keys]:
+        return (keys for keys in key_parts.values() if keys.dtype == _FILE_KEY)
+
+    dropped = 0
+    for name, part in shelf_parts(store):
+        if name.rpartition("-")[0] not in stages:
+            continue
+        index = load_index(shelf := store.shelf(name), [part], may_write=False)
+        needed = np.zeros(len(index.keys), bool)
+        # Runs are listed after the packs, so the run that wrote any listed pack is seen too.
+        for run in runs_to_keep(list_runs(store), keep=1, since=0):
+            if run.shelves:
+                needed |= _among(store, run, part, index.keys.astype(_FILE_KEY), files)
+        if not needed.all():
+            tidy(shelf, plan_tidying(index, needed))
+            save_index(shelf, part)
             dropped += int((~needed).sum())
-    _apply(store, tidyings)
     return dropped
 
 
-def _needed_by(run: RunRecord, parts: Mapping[str, Keys] | None, index: Index) -> NDArray[np.bool_]:
+def _needed_by(store: Store, run: RunRecord, index: Index, part: str) -> NDArray[np.bool_]:
     """Aligned with the index's keys."""
-    if not run.shelves:  # it was still reading its files, so any newer pack may be its work
-        return np.repeat(np.array([pack > run.id for pack in index.pack_ids], bool), index.rows)
-    names = run.shelves.get(index.shelf.name)
-    if names is None or parts is None:
-        return np.full(len(index.keys), names is not None)
-    return find_keys(index.keys, join_keys([parts[name] for name in names]).ravel()) >= 0
+    if not run.shelves:  # it has not yet named them, so any newer pack may be its work
+        return _whole_packs(index, lambda pack: pack > run.id)
+    if (names := run.shelves.get(index.shelf.name)) is None:
+        return np.zeros(len(index.keys), bool)
+
+    def keys(key_parts: Mapping[str, Keys]) -> Iterator[Keys]:
+        if key_parts.keys() >= set(names):
+            yield join_keys([key_parts[name] for name in names])
+
+    return _among(store, run, part, index.keys, keys)
 
 
-def _apply(store: Store, tidyings: Mapping[str, Tidying]) -> None:
-    for name, tidying in tidyings.items():  # first, since a full disk has no room for merging
-        store.shelf(name).drop(tidying.drop)
-    for name, tidying in tidyings.items():
-        shelf = store.shelf(name)
-        if tidying.drop or tidying.merge:
-            tidy(shelf, Tidying([], tidying.merge))
-            shelf.snapshots.delete(snapshot_names(shelf))
-            load_index(shelf)
+def _among(
+    store: Store,
+    run: RunRecord,
+    part: str,
+    keys: Keys,
+    made_of: Callable[[Mapping[str, Keys]], Iterable[Keys]],
+) -> NDArray[np.bool_]:
+    """Which keys of a part can be made of the run's key parts. All can, if some are unknown."""
+    found = np.zeros(len(keys), bool)
+    for own in run.overlapping(part):
+        if (key_parts := run.key_parts(store, own)) is None:
+            return np.ones(len(keys), bool)
+        for made in made_of(key_parts):
+            found |= find_keys(keys, made.ravel()) >= 0
+    return found
+
+
+def _whole_packs(index: Index, chosen: Callable[[str], bool]) -> NDArray[np.bool_]:
+    return np.repeat(np.fromiter(map(chosen, index.pack_ids), bool), index.rows)
+
+
+def _clear_scratch(store: Store, runs: Sequence[RunRecord], kept: Sequence[RunRecord]) -> None:
+    over = {run.id for run in runs if run.state != "started" or run not in kept}
+    store.root.delete([e.name for e in store.root.list("scratch") if e.name.split("/")[1] in over])
+
+
+def _drop_empty_groups(store: Store, shelves: Iterable[str]) -> None:
+    for name in shelves:
+        if not any(_PACK_FILE.fullmatch(e.name) for e in store.root.list(f"packs/{name}")):
+            store.root.delete([f"packs/{name}/{GROUP_FILE}"])
 
 
 def _survey(store: Store, now: float) -> _Survey:
     survey = _Survey()
-    for folder in ("packs", "commits", "index", "probes", "runs"):
+    for folder in ("packs", "commits", "index", "probes", "runs", "keys", "depths"):
         for entry in store.root.list(folder):
-            is_recent = entry.modified >= now - UNCOMMITTED_GRACE
-            if match := _PACK_FILE.fullmatch(entry.name) or _MARKER.fullmatch(entry.name):
+            name, is_recent = entry.name, entry.modified >= now - UNCOMMITTED_GRACE
+            if match := _PACK_FILE.fullmatch(name) or MARKER.fullmatch(name):
                 shelf, pack = match.groups()
-                survey.bytes[shelf][pack] += entry.size
+                survey.bytes[shelf, part_of(pack)][pack] += entry.size
                 if is_recent:
                     survey.recent.add(pack)
-            elif not is_recent and _HALF_WRITTEN.fullmatch(entry.name):
-                survey.half_written.append(entry.name)
+            elif match := _INDEX.fullmatch(name):
+                survey.bytes.setdefault((match[1], match[2]), Counter())
+            elif match := _GROUP.fullmatch(name):
+                survey.groups.add(match[1])
+            elif OLD_INDEX.fullmatch(name) or (not is_recent and _HALF_WRITTEN.fullmatch(name)):
+                survey.leftovers.append(name)
     return survey

@@ -1,21 +1,34 @@
-"""Which pack holds which key. The markers are the truth, and a snapshot saves reading them."""
+"""Which pack holds which key. The markers are the truth, and a Parquet file saves reading them."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from storage.cache.lookup import Lookup
-from storage.cache.packs import PACK_ID, DamagedPack, Keys, Pack, Shelf, new_id
-from storage.cache.sealing import BrokenSeal, seal_arrays, unseal_arrays
+from storage.arrow import from_numpy
+from storage.cache.packs import DamagedPack, Keys, Pack, Shelf
+from storage.cache.sealing import BrokenSeal, seal_parquet, unseal_parquet
+from storage.cache.zarr_format import make_group
 from storage.errors import StorageFault
 from storage.overlap import overlapped
 
-SNAPSHOT_AFTER = 16  # markers read one by one
+SAVE_AFTER = 16  # markers read one by one
+
+_Entry: TypeAlias = tuple[Keys, int]  # a pack's keys, and the size of its values
+
+
+def find_keys(wanted: NDArray[Any], among: NDArray[Any]) -> NDArray[np.intp]:
+    """Where each wanted key first stands among others of the same type, or -1."""
+    if not len(wanted) or not len(among):
+        return np.full(len(wanted), -1)
+    found = pc.index_in(from_numpy(wanted), from_numpy(among))
+    return np.from_dlpack(found.fill_null(from_numpy(np.array([-1], np.int32))[0])).astype(np.intp)
 
 
 @dataclass(frozen=True)
@@ -28,13 +41,9 @@ class Index:
     nbytes: NDArray[np.int64]  # per pack, unpacked
     keys: Keys
 
-    @cached_property
-    def _lookup(self) -> Lookup:
-        return Lookup(self.keys)
-
     def locate(self, keys: Keys) -> NDArray[np.int32]:
         """For each key, the place in `pack_ids` of a pack that holds it, or -1."""
-        return self._packs_of(self._lookup.find(keys))
+        return self._packs_of(find_keys(keys, self.keys))
 
     def _packs_of(self, found: NDArray[np.intp]) -> NDArray[np.int32]:
         packs = np.searchsorted(np.cumsum(self.rows), found, side="right")
@@ -46,7 +55,7 @@ class Index:
 
     def read(self, keys: Keys) -> Iterator[tuple[NDArray[np.intp], Pack, NDArray[np.intp]]]:
         """Yield (places in `keys`, pack, their rows in it). Damaged packs are dropped."""
-        found = self._lookup.find(keys)
+        found = find_keys(keys, self.keys)
         packs, firsts = self._packs_of(found), np.cumsum(self.rows) - self.rows
         order = np.argsort(packs, kind="stable")
         numbers, starts = np.unique(packs[order], return_index=True)
@@ -67,51 +76,86 @@ def read_or_drop(shelf: Shelf, pack_id: str) -> Pack | None:
         return None
 
 
-def load_index(shelf: Shelf, *, may_write: bool = True) -> Index:
-    """The shelf as it is now."""
-    committed = shelf.committed()
-    snapshots = snapshot_names(shelf) if committed else []
-    known = _read_snapshot(shelf, snapshots[-1]) if snapshots else {}
+def load_index(
+    shelf: Shelf, parts: Sequence[str] = ("",), *, may_write: bool = True, until: str | None = None
+) -> Index:
+    """Some parts of the shelf as they are now, less the packs that are later than an id."""
 
-    def from_marker(pack_id: str) -> tuple[Keys, int] | None:
+    def load(part: str) -> dict[str, _Entry]:
+        committed = shelf.committed(part)
+        wanted = [id for id in committed if until is None or id[: len(until)] <= until]
+        saved = _read_file(shelf, part) if wanted else {}
+        entries = _entries(shelf, wanted, saved)
+        if may_write and wanted == committed and len(entries.keys() - saved) >= SAVE_AFTER:
+            with suppress(StorageFault):  # a store that may only be read still opens
+                _write_file(shelf, part, entries)
+        return entries
+
+    loaded = overlapped(shelf.root, load, parts)
+    return _joined(shelf, {id: entry for entries in loaded for id, entry in entries.items()})
+
+
+def save_index(shelf: Shelf, part: str = "") -> None:
+    """Bring a part's index file up to date. Of two writers either may win, as markers decide."""
+    saved = _read_file(shelf, part)
+    if not (entries := _entries(shelf, shelf.committed(part), saved)):
+        shelf.root.delete([shelf.index_file(part)])
+    elif entries.keys() != saved.keys():
+        _write_file(shelf, part, entries)
+
+
+def _entries(shelf: Shelf, pack_ids: list[str], saved: Mapping[str, _Entry]) -> dict[str, _Entry]:
+    """Those that the index file lacks come from their markers, unless these are damaged."""
+
+    def from_marker(pack_id: str) -> _Entry | None:
         try:
             marker = shelf.marker(pack_id)
         except DamagedPack:
             return None
         return marker.keys, marker.nbytes
 
-    unknown = [pack_id for pack_id in committed if pack_id not in known]
-    for pack_id, entry in zip(
-        unknown, overlapped(shelf.commits, from_marker, unknown), strict=True
-    ):
-        if entry is not None:
-            known[pack_id] = entry
-    pack_ids = [pack_id for pack_id in committed if pack_id in known]
-    index = Index(
+    unknown = [id for id in pack_ids if id not in saved]
+    read = dict(zip(unknown, overlapped(shelf.root, from_marker, unknown), strict=True))
+    return {id: entry for id in pack_ids if (entry := saved.get(id) or read[id])}
+
+
+def _joined(shelf: Shelf, entries: Mapping[str, _Entry]) -> Index:
+    pack_ids = sorted(entries)
+    keys = [entries[id][0] for id in pack_ids]
+    return Index(
         shelf,
         pack_ids,
-        np.array([len(known[pack_id][0]) for pack_id in pack_ids], np.int64),
-        np.array([known[pack_id][1] for pack_id in pack_ids], np.int64),
-        np.concatenate([known[pack_id][0] for pack_id in pack_ids] or [np.empty(0, "S1")]),
+        np.array([len(some) for some in keys], np.int64),
+        np.array([entries[id][1] for id in pack_ids], np.int64),
+        np.concatenate(keys or [np.empty(0, "S1")]),
     )
-    if may_write and len(known.keys() & unknown) >= SNAPSHOT_AFTER:
-        columns = {"packs": np.array(pack_ids), "rows": index.rows, "nbytes": index.nbytes}
-        with suppress(StorageFault):  # a store that may only be read still opens
-            shelf.snapshots.write(f"{new_id()}.npz", seal_arrays({**columns, "keys": index.keys}))
-            shelf.snapshots.delete(snapshots)
-    return index
 
 
-def snapshot_names(shelf: Shelf) -> list[str]:
-    names = (entry.name for entry in shelf.snapshots.list())
-    return sorted(name for name in names if re.fullmatch(rf"{PACK_ID}\.npz", name))
+def _write_file(shelf: Shelf, part: str, entries: Mapping[str, _Entry]) -> None:
+    index = _joined(shelf, entries)
+    packs = np.repeat(np.arange(len(entries), dtype=np.int32), index.rows)
+    names = from_numpy(np.array(index.pack_ids, "S")).cast(pa.string())
+    columns = {
+        "key": from_numpy(index.keys),
+        "pack": pa.DictionaryArray.from_arrays(from_numpy(packs), names),
+        "row": from_numpy(np.arange(len(packs)) - (np.cumsum(index.rows) - index.rows)[packs]),
+        "pack_nbytes": from_numpy(index.nbytes[packs]),
+    }
+    file = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), file, use_dictionary=list(columns)[1:])
+    make_group(shelf.packs)  # so that Zarr finds every pack that an index names
+    shelf.root.write(shelf.index_file(part), seal_parquet(file.getvalue().to_pybytes()))
 
 
-def _read_snapshot(shelf: Shelf, name: str) -> dict[str, tuple[Keys, int]]:
+def _read_file(shelf: Shelf, part: str) -> dict[str, _Entry]:
     try:
-        snapshot = unseal_arrays(shelf.snapshots.read(name))
+        data = unseal_parquet(shelf.root.read(shelf.index_file(part)))
     except (FileNotFoundError, BrokenSeal):
-        return {}  # replaced by another run, or damaged: the markers say the same
-    keys = np.split(snapshot["keys"], np.cumsum(snapshot["rows"]))
-    entries = zip(keys, snapshot["nbytes"].tolist(), strict=False)
-    return dict(zip(snapshot["packs"].tolist(), entries, strict=True))
+        return {}
+    table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+    column = table["key"].combine_chunks()
+    keys = np.frombuffer(column.buffers()[1], f"S{column.type.byte_width}", len(column))
+    starts = np.flatnonzero(np.from_dlpack(table["row"].combine_chunks()) == 0)
+    packs = table.take(from_numpy(starts))
+    entries = zip(np.split(keys, starts[1:]), packs["pack_nbytes"].to_pylist(), strict=True)
+    return dict(zip(packs["pack"].to_pylist(), entries, strict=True))

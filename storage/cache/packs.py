@@ -12,17 +12,18 @@ import xxhash
 from numpy.typing import NDArray
 
 from storage.cache.sealing import BrokenSeal, seal_json, unseal_json
-from storage.cache.zarr_format import chunk_name, decode_chunk, group_files
+from storage.cache.zarr_format import GROUP_FILE, chunk_name, decode_chunk, group_files
 from storage.folder import Folder
 from storage.overlap import overlapped
 
 Keys: TypeAlias = NDArray[np.bytes_]  # fixed-width byte strings
 
-PACK_ID = r"[0-9a-f]{28}"
+ID = r"[0-9a-f]{28}"
+PACK_ID = rf"{ID}(?:-[0-3]+)?"  # it ends in the pack's part, unless that is ""
 _SHAPES, _VALUES = chunk_name("shapes", 2), chunk_name("values", 1)
 PACK_FILES = (
-    "zarr.json",
-    *(f"{array}/zarr.json" for array in ("keys", "shapes", "values")),
+    GROUP_FILE,
+    *(f"{array}/{GROUP_FILE}" for array in ("keys", "shapes", "values")),
     chunk_name("keys", 2),
     _SHAPES,
     _VALUES,
@@ -36,6 +37,10 @@ class DamagedPack(Exception):
 def new_id() -> str:
     """A fresh name that sorts by time."""
     return f"{time.time_ns():016x}{secrets.token_hex(6)}"
+
+
+def part_of(pack_id: str) -> str:
+    return pack_id.partition("-")[2]
 
 
 @dataclass(frozen=True)
@@ -80,21 +85,29 @@ class Pack:
 
 
 class Shelf:
-    """All packs of one recipe."""
+    """All packs of one recipe. Each part of it has a folder of markers and an index file."""
 
     def __init__(self, root: Folder, name: str) -> None:
-        self.name = name
+        self.root, self.name = root, name
         self.packs = root / f"packs/{name}"
-        self.commits = root / f"commits/{name}"
-        self.snapshots = root / f"index/{name}"
 
-    def committed(self) -> list[str]:
-        names = (entry.name for entry in self.commits.list())
+    def marker_file(self, pack_id: str) -> str:
+        return f"{self._commits(part_of(pack_id))}/{pack_id}.json"
+
+    def index_file(self, part: str = "") -> str:
+        return f"index/{self.name}/part{part}.parquet"
+
+    def _commits(self, part: str) -> str:
+        # The folders lie side by side, because a listing includes subfolders.
+        return f"commits/{self.name}.{part}" if part else f"commits/{self.name}"
+
+    def committed(self, part: str = "") -> list[str]:
+        names = (entry.name for entry in (self.root / self._commits(part)).list())
         return sorted(name[:-5] for name in names if re.fullmatch(rf"{PACK_ID}\.json", name))
 
-    def write(self, pack: Pack) -> str:
+    def write(self, pack: Pack, part: str = "") -> str:
         """Commit a pack, and return its id."""
-        pack_id = new_id()
+        pack_id = f"{new_id()}-{part}" if part else new_id()
         key_bytes = np.frombuffer(pack.keys.tobytes(), np.uint8).reshape(len(pack.keys), -1)
         files = group_files({"keys": key_bytes, "shapes": pack.shapes, "values": pack.values})
         folder = self.packs / pack_id
@@ -106,12 +119,12 @@ class Shelf:
             "checksum": _checksum(files[_SHAPES], files[_VALUES]),
             "keys": pack.keys.tobytes().hex(),
         }
-        self.commits.write(f"{pack_id}.json", seal_json(marker))
+        self.root.write(self.marker_file(pack_id), seal_json(marker))
         return pack_id
 
     def marker(self, pack_id: str) -> Marker:
         try:
-            fields = unseal_json(self.commits.read(f"{pack_id}.json"))
+            fields = unseal_json(self.root.read(self.marker_file(pack_id)))
         except (FileNotFoundError, BrokenSeal) as error:
             raise DamagedPack(pack_id) from error
         raw = bytes.fromhex(fields["keys"])
@@ -134,9 +147,9 @@ class Shelf:
         )
 
     def drop(self, pack_ids: Iterable[str]) -> None:
-        """Delete packs, markers first, and no file that a pack does not consist of."""
+        """Delete packs, markers first. Other files in their folders stay."""
         pack_ids = list(pack_ids)
-        self.commits.delete([f"{pack_id}.json" for pack_id in pack_ids])
+        self.root.delete(map(self.marker_file, pack_ids))
         self.packs.delete([f"{pack_id}/{name}" for pack_id in pack_ids for name in PACK_FILES])
 
 

@@ -42,6 +42,25 @@ def unseal_arrays(data: bytes) -> dict[str, NDArray[Any]]:
     return dict(zip(names.tolist(), arrays, strict=True))
 
 
+def seal_parquet(data: bytes) -> bytes:
+    """A Parquet file with its hash just before its footer, where no reader looks."""
+    footer = _footer_start(data)
+    return data[:footer] + xxh3_128_hexdigest(data).encode() + data[footer:]
+
+
+def unseal_parquet(data: bytes) -> bytes:
+    footer = _footer_start(data)
+    content = data[: footer - _SEAL_LENGTH] + data[footer:]
+    if xxh3_128_hexdigest(content).encode() != data[footer - _SEAL_LENGTH : footer]:
+        raise BrokenSeal
+    return content
+
+
+def _footer_start(data: bytes) -> int:
+    """Parquet ends in its footer, the footer's length and four magic bytes."""
+    return len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+
+
 def _sealed(content: bytes) -> bytes:
     return content + xxh3_128_hexdigest(content).encode()
 

@@ -6,11 +6,16 @@ as much as the files themselves, and a batch writes one group for each stage.
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numcodecs import Zstd
 from numpy.typing import DTypeLike, NDArray
+
+from storage.folder import Folder
+
+GROUP_FILE = "zarr.json"
 
 _ZSTD = Zstd(level=1, checksum=True)
 _CODECS = [
@@ -25,7 +30,7 @@ def chunk_name(array: str, dimensions: int) -> str:
 
 def group_files(arrays: Mapping[str, NDArray[Any]]) -> dict[str, bytes]:
     """The files of a group, by their names inside it."""
-    files = {"zarr.json": _metadata(node_type="group")}
+    files = {GROUP_FILE: _metadata(node_type="group")}
     for name, array in arrays.items():
         files[f"{name}/zarr.json"] = _metadata(
             node_type="array",
@@ -42,6 +47,15 @@ def group_files(arrays: Mapping[str, NDArray[Any]]) -> dict[str, bytes]:
         little_endian = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
         files[chunk_name(name, array.ndim)] = _ZSTD.encode(little_endian) if array.size else b""
     return files
+
+
+def make_group(folder: Folder, attributes: Mapping[str, Any] | None = None) -> None:
+    """Writes only what has changed. Without `attributes`, an existing group is left as it is."""
+    wanted = _metadata(node_type="group", attributes=dict(attributes or {}))
+    with suppress(FileNotFoundError):
+        if folder.read(GROUP_FILE) == wanted or attributes is None:
+            return
+    folder.write(GROUP_FILE, wanted)
 
 
 def decode_chunk(chunk: bytes, dtype: DTypeLike) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from storage.cache.lookup import Lookup
+from storage.cache import find_keys
 from storage.datasets import OUTPUT_MARKER
 from storage.folder import Entry, Folder
 from storage.folder.locations import is_url
@@ -84,7 +84,7 @@ class PictureFolder:
 
     def states(self, names: Hashes, sources: Hashes) -> NDArray[np.uint8]:
         """Of the files that these sources should have been written to."""
-        places = self._lookup.find(names)
+        places = find_keys(names, self._listed["name"])
         states = np.where(places < 0, State.MISSING, State.DOUBTFUL).astype(np.uint8)
         first, count = self.ledger.find(names)
         known = np.flatnonzero((places >= 0) & (count == 1))
@@ -124,10 +124,6 @@ class PictureFolder:
             self.folder.delete(gone)
             self.ledger.settle(deleted=gone)
         return len(gone) + self.shards.prune(images)
-
-    @cached_property
-    def _lookup(self) -> Lookup:
-        return Lookup(np.ascontiguousarray(self._listed["name"]))
 
     def _others(self, images: Hashes) -> Hashes:
         names = self._listed["name"][~np.isin(self._listed["image"], images)]

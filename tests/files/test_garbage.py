@@ -5,12 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storage.cache import Store
-from storage.cache.garbage import UNCOMMITTED_GRACE, collect_garbage
+from storage.cache import Store, load_index, save_index
+from storage.cache.garbage import UNCOMMITTED_GRACE, collect_garbage, drop_unused_images
 from storage.cache.records import RunRecord, list_runs
 from storage.errors import BadInput
+from storage.parts import all_parts, overlap
 from tests.jobs import run_directly, write_dataset
 from tests.shelves import SHELF, contents, expected, keys, put
+
+EMPTY = {"saliency-store.json", "zarr.json", "packs/zarr.json"}
 
 
 @pytest.fixture
@@ -29,12 +32,21 @@ def run(store, numbers, *, out="a", state="finished"):
     return record, pack_ids
 
 
+def run_in_parts(store, depth, needs, *, out="a", state="finished", unfinished=()):
+    """Leave the records of a run that needs these numbers in these parts."""
+    record = RunRecord(out, time.time(), state=state, shelves={SHELF: ["image"]}, depth=depth)
+    record.save(store)
+    for part in set(all_parts(depth)).difference(unfinished):
+        record.save_key_parts(store, {"image": keys(needs[part])} if part in needs else {}, part)
+    return record
+
+
 def gc(store, *, later=0, **options):
     return collect_garbage(store, now=time.time() + later, **options)
 
 
-def held(store):
-    found = contents(store.shelf(SHELF))
+def held(store, part=""):
+    found = contents(store.shelf(SHELF), [part])
     assert found == expected(found)
     return sorted(found)
 
@@ -47,7 +59,45 @@ def test_each_outputs_last_runs_are_kept(store):
     gc(store)
     assert held(store) == [4, 5]
     gc(store, since=time.time())
-    assert [entry.name for entry in store.root.list()] == ["saliency-store.json"]
+    assert {entry.name for entry in store.root.list()} == EMPTY
+
+
+@pytest.mark.parametrize("depth", range(3))
+def test_a_run_knows_its_parts_that_overlap_another(depth):
+    for part in ("", "2", "20", "203"):
+        overlapping = RunRecord("a", 0, depth=depth).overlapping(part)
+        assert overlapping == [own for own in all_parts(depth) if overlap(own, part)]
+
+
+@pytest.mark.parametrize("collect", [gc, lambda store: drop_unused_images(store, ["stage"])])
+def test_a_part_keeps_what_overlapping_parts_need_or_may_need(store, collect):
+    shelf, parts = store.shelf(SHELF), ["", "1", "12", "2", "30"]
+    for part in parts:
+        put(shelf, [1, 2, 3], part)
+        save_index(shelf, part)
+    killed = run_in_parts(store, 1, {"1": [1], "2": [2]}, state="started", unfinished=["3"])
+    collect(store)
+    assert [held(store, part) for part in parts] == [[1, 2, 3], [1], [1], [2], [1, 2, 3]]
+    killed.save_key_parts(store, {"image": keys([])}, "3")
+    collect(store)
+    assert [held(store, part) for part in parts] == [[1, 2], [1], [1], [2], []]
+    indexes = {entry.name for entry in store.root.list("index")}
+    assert indexes == set(map(shelf.index_file, parts[:-1]))
+    store.root.write(shelf.marker_file(*shelf.committed("12")), b"only the index has its keys")
+    assert load_index(shelf, ["12"]).keys.tolist() == keys([1]).tolist()
+    gc(store, since=time.time())
+    assert {entry.name for entry in store.root.list()} == EMPTY
+
+
+def test_only_a_run_that_may_be_live_keeps_its_scratch_files(store):
+    states = ["started", "finished", "failed", "started"]
+    run_ids = [run_in_parts(store, 0, {}, state=state).id for state in states]
+    for folder in (*run_ids, "mine"):
+        store.root.write(f"scratch/{folder}/spill/1", b"")
+    gc(store, dry_run=True)
+    assert len(list(store.root.list("scratch"))) == 5
+    gc(store)
+    assert {e.name.split("/")[1] for e in store.root.list("scratch")} == {run_ids[-1], "mine"}
 
 
 def test_a_dry_run_changes_nothing_and_foretells_the_real_one(store):
@@ -82,7 +132,7 @@ def test_a_run_that_has_not_yet_named_its_needs_keeps_what_it_wrote(store):
 
 def test_a_killed_writers_files_go_only_after_the_grace(store):
     _, (_, uncommitted) = run(store, [1, 2, 3])
-    store.shelf(SHELF).commits.delete([f"{uncommitted}.json"])
+    store.root.delete([store.shelf(SHELF).marker_file(uncommitted)])
     for folder in (f"packs/{SHELF}/{uncommitted}/values", f"commits/{SHELF}", "runs"):
         store.root.write(f"{folder}/.0123456789abcdef.partial", b"half")
     before = set(store.root.list())
@@ -95,7 +145,7 @@ def test_a_killed_writers_files_go_only_after_the_grace(store):
 
 def test_a_users_files_survive_anywhere(store):
     _, (_, uncommitted) = run(store, [1, 2, 3])
-    store.shelf(SHELF).commits.delete([f"{uncommitted}.json"])
+    store.root.delete([store.shelf(SHELF).marker_file(uncommitted)])
     folders = {entry.name.rpartition("/")[0] for entry in store.root.list()}
     folders |= {"packs", f"packs/{SHELF}", "commits", f"index/{SHELF}", "packs/mine/values"}
     names = ["notes.json", "mine.npz", ".download.partial", "c.1"]
@@ -103,7 +153,7 @@ def test_a_users_files_survive_anywhere(store):
     for name in own:
         store.root.write(name, b"mine")
     gc(store, since=time.time(), later=UNCOMMITTED_GRACE + 5)
-    assert {entry.name for entry in store.root.list()} == own | {"saliency-store.json"}
+    assert {entry.name for entry in store.root.list()} == own | EMPTY
 
 
 def test_a_damaged_record_costs_no_result(store):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from storage.cache.lookup import _MIXER, find_keys
+from storage.cache import find_keys
 
 
 @pytest.mark.parametrize("width", [1, 5, 16, 40])
@@ -15,7 +15,8 @@ def test_it_agrees_with_a_set(width, count):
     assert among[rows[rows >= 0]].tolist() == wanted[rows >= 0].tolist()
 
 
-def test_keys_whose_folds_collide_are_told_apart():
-    first = np.arange(5, dtype=np.uint64)
-    keys = np.stack([first, -(first * _MIXER)], axis=1).view("S16").ravel()
-    assert find_keys(keys, keys[[3, 0, 2, 1]]).tolist() == [1, 3, 2, 0, -1]
+def test_it_finds_the_first_of_equal_numbers_in_a_strided_column():
+    among = np.array([[2**64 - 1, 0], [7, 0], [2**64 - 2, 0], [7, 0]], np.uint64)[:, 0]
+    wanted = np.array([7, 0, 2**64 - 2, 2**64 - 1], np.uint64)
+    assert find_keys(wanted, among).tolist() == [1, -1, 2, 0]
+    assert find_keys(wanted[:0], among).tolist() == []

@@ -1,22 +1,31 @@
 """Packs, the index and the store's format."""
 
+import hashlib
 import io
 import json
 import os
 import re
+import shutil
+import subprocess
+import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xxhash
 import zarr
 from obstore.store import from_url
 from zarr.codecs import ZstdCodec
 
-from storage.cache import DamagedPack, Pack, Store, load_index
+from flows.graph.sources import IMAGE_FILE, attributes_of
+from saliency_tasks.stage import Stage
+from storage.cache import DamagedPack, Pack, Store, load_index, save_index
 from storage.cache.compaction import compact_if_scattered, plan_tidying, tidy
-from storage.cache.index import SNAPSHOT_AFTER, snapshot_names
-from storage.cache.packs import PACK_FILES
+from storage.cache.index import SAVE_AFTER
+from storage.cache.packs import PACK_FILES, new_id
+from storage.cache.store import shelf_names, shelf_parts
 from storage.errors import BadInput, StorageFault
 from storage.folder import Folder
 from tests.jobs import run_directly, write_dataset
@@ -72,6 +81,33 @@ def test_the_manuals_example_reads_a_map(tmp_path, monkeypatch):
     np.testing.assert_array_equal(names["saliency"], np.rint(result.map("0007") * 255))
 
 
+def test_each_shelfs_attributes_hash_to_its_recipe(tmp_path):
+    def recipe(said, upstream):
+        inputs = [recipe(upstream[name], upstream) for name in said["inputs"]]
+        parts = [said["stage"], said["version"], said["params"], said["fingerprint"], inputs]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+    data = write_dataset(tmp_path / "photos", 2)
+    run_directly(data, methods=["ft"], crop="1:1", out=tmp_path / "run", report=True)
+    shelves = dict(zarr.open_group(tmp_path / "run/store", mode="r")["packs"].groups())
+    assert sorted(shelves) == shelf_names(Store(str(tmp_path / "run/store")))
+    found = {}
+    for name, shelf in shelves.items():
+        if not name.startswith("identify-"):
+            said = found[shelf.attrs["stage"]] = shelf.attrs
+            assert name == f"{said['stage']}-{recipe(said, said['upstream'])}"
+    assert found["boxes"]["params"] == {"ratios": ["1:1"]}
+    assert found["evaluate"]["key_parts"] == ["image", "mask", "light"]
+
+
+def test_a_shelfs_attributes_hold_no_credential():
+    params = {"api_key": "HUSH", "url": "https://me:HUSH2@example.org/a", "size": 3}
+    asking = Stage("ask", print, (IMAGE_FILE,), params, fingerprint="HUSH https://a.org/b?sig=SHH")
+    said = attributes_of(Stage("after", print, (asking,)))["upstream"][asking.recipe]
+    assert said["params"] == {"api_key": "***", "url": "***", "size": 3}
+    assert said["fingerprint"] == "*** https://a.org/b"
+
+
 def damages(data, every):
     yield None
     for place in range(0, len(data), every):
@@ -91,7 +127,7 @@ def each_damage(folder, name, every):
 def test_a_damaged_pack_or_marker_is_a_miss(shelf):
     every = 37 if "://" in shelf.packs.url else 1
     pack_id, _ = put(shelf, [1, 2]), put(shelf, [3, 4])
-    for _ in each_damage(shelf.commits, f"{pack_id}.json", every):
+    for _ in each_damage(shelf.root, shelf.marker_file(pack_id), every):
         assert load_index(shelf).keys.tolist() == keys([3, 4]).tolist()
     for name in PACK_FILES:
         is_read = name.startswith(("values/c", "shapes/c"))
@@ -110,17 +146,17 @@ def test_a_damaged_pack_is_dropped_when_met(shelf):
     assert shelf.committed() == [whole]
 
 
-def test_a_snapshot_spares_reading_markers_and_never_outvotes_them(s3, s3_proxy):
+def test_an_index_file_spares_reading_markers_and_never_outvotes_them(s3, s3_proxy):
     shelf = Store(s3).shelf(SHELF)
-    pack_ids = [put(shelf, [number]) for number in range(SNAPSHOT_AFTER)]
+    pack_ids = [put(shelf, [number]) for number in range(SAVE_AFTER)]
     load_index(shelf, may_write=False)
-    assert not snapshot_names(shelf)
+    assert not list(shelf.root.list("index"))
     load_index(shelf)
     shelf.drop(pack_ids[:2])
     put(shelf, [99])
     s3_proxy.requests.clear()
-    assert load_index(shelf).keys.tolist() == keys([*range(2, SNAPSHOT_AFTER), 99]).tolist()
-    assert len(s3_proxy.requests) == 4  # two listings, the snapshot and the new marker
+    assert load_index(shelf).keys.tolist() == keys([*range(2, SAVE_AFTER), 99]).tolist()
+    assert len(s3_proxy.requests) == 3  # a listing, the index file and the new marker
 
 
 def test_a_store_that_vanishes_during_a_write_is_called_gone(tmp_path, monkeypatch):
@@ -136,22 +172,89 @@ def test_a_store_that_vanishes_during_a_write_is_called_gone(tmp_path, monkeypat
         store.write(SHELF, Pack.of(keys([1]), [np.zeros(1)]))
 
 
-def test_a_shelf_opens_where_no_snapshot_can_be_written(tmp_path):
+def test_a_shelf_opens_where_no_index_file_can_be_written(tmp_path):
     shelf = Store(str(tmp_path)).shelf(SHELF)
-    for number in range(SNAPSHOT_AFTER):
+    for number in range(SAVE_AFTER):
         put(shelf, [number])
-    (tmp_path / "index").touch()  # in the way of the snapshots, since root ignores permissions
-    assert load_index(shelf).keys.tolist() == keys(range(SNAPSHOT_AFTER)).tolist()
+    (tmp_path / "index").touch()  # in the way of the index files, since root ignores permissions
+    assert load_index(shelf).keys.tolist() == keys(range(SAVE_AFTER)).tolist()
 
 
-def test_a_damaged_snapshot_is_passed_over(shelf):
-    for number in range(SNAPSHOT_AFTER):
-        put(shelf, [number])
-    whole = load_index(shelf)
-    (name,) = snapshot_names(shelf)
-    for _ in each_damage(shelf.snapshots, name, 999 if "://" in shelf.packs.url else 29):
+def test_a_damaged_index_file_is_passed_over_and_written_again(shelf):
+    pack_ids = [put(shelf, [1, 2]), put(shelf, [3])]
+    save_index(shelf)
+    name = shelf.index_file()
+    whole = shelf.root.read(name)
+    for _ in each_damage(shelf.root, name, 499 if "://" in shelf.packs.url else 7):
         index = load_index(shelf, may_write=False)
-        assert (index.pack_ids, index.keys.tolist()) == (whole.pack_ids, whole.keys.tolist())
+        assert (index.pack_ids, index.keys.tolist()) == (pack_ids, keys([1, 2, 3]).tolist())
+    shelf.root.write(name, whole[:-1])
+    save_index(shelf)
+    assert shelf.root.read(name) == whole
+
+
+def test_each_part_is_read_alone(shelf):
+    parts = ["21", "", "2", "22"]
+    pack_ids = [put(shelf, [number], part) for number, part in enumerate(parts)]
+    for number, part in enumerate(parts):
+        assert shelf.committed(part) == [pack_ids[number]]
+        assert contents(shelf, [part]) == expected([number])
+    assert load_index(shelf, sorted(parts)).pack_ids == pack_ids
+    shelf.drop(pack_ids[:2])
+    assert contents(shelf, [*parts, "3"]) == expected([2, 3])
+
+
+def test_later_packs_are_left_out_unread(s3, s3_proxy):
+    shelf = Store(s3).shelf(SHELF)
+    first, until = put(shelf, [1], "3"), new_id()
+    put(shelf, [2], "3")
+    s3_proxy.requests.clear()
+    assert load_index(shelf, ["3"], until=until).pack_ids == [first]
+    assert len(s3_proxy.requests) == 3  # a listing, the index file and the first marker
+    save_index(shelf, "3")
+    assert load_index(shelf, ["3"], until=first).pack_ids == [first]
+
+
+def test_a_store_knows_the_depths_of_its_runs(location):
+    assert Store(location).depths() == {0}
+    for depth in (3, 0, 1, 3):
+        Store(location).create(depth)
+    assert Store(location).depths() == {0, 1, 3}
+
+
+def test_describing_shelves_again_only_reads(s3, s3_proxy):
+    Store(s3).describe({SHELF: {"version": 1}})
+    s3_proxy.requests.clear()
+    Store(s3).describe({SHELF: {"version": 1}})
+    assert [method for method, _ in s3_proxy.requests] == ["GET"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_zarr_walks_the_packs_and_pandas_reads_their_index(tmp_path):
+    (store := Store(str(tmp_path))).create(1)
+    store.describe({SHELF: {"stage": "stage", "params": {"size": 3}}})
+    shelf = store.shelf(SHELF)
+    dropped, one, two = put(shelf, [9]), put(shelf, [0, 1]), put(shelf, [2], "3")
+    save_index(shelf)
+    shelf.drop([dropped])
+    for part in ("", "2", "3"):
+        save_index(shelf, part)
+    packs = zarr.open_group(tmp_path, mode="r")["packs"]
+    assert packs[SHELF].attrs.asdict() == {"stage": "stage", "params": {"size": 3}}
+    assert {name for name, _ in packs.members(1)} == {SHELF, f"{SHELF}/{one}", f"{SHELF}/{two}"}
+    index = pd.read_parquet(tmp_path / "index" / SHELF)
+    assert b"".join(index.key) == keys([0, 1, 2]).tobytes()
+    assert (index.pack.tolist(), index.row.tolist()) == ([one, one, two], [0, 1, 0])
+
+
+def test_the_index_does_not_import_pandas(tmp_path):
+    put(Store(str(tmp_path)).shelf(SHELF), [1])
+    code = (
+        "import sys; from storage.cache import *; "
+        f"save_index(shelf := Store({str(tmp_path)!r}).shelf({SHELF!r})); "
+        "index = load_index(shelf); index.locate(index.keys); print('pandas' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -176,17 +279,20 @@ def test_a_tidier_spares_the_copy_that_another_has_just_made(shelf):
     assert contents(shelf) == expected([1, 2])
 
 
-def test_only_a_scattered_shelf_is_compacted(shelf):
+@pytest.mark.parametrize("part", ["", "30"])
+def test_only_a_scattered_part_is_compacted(shelf, part):
+    other = put(shelf, [9], "3")
     for number, packs_after in enumerate([1, 2, 3, 1]):
-        put(shelf, [number])
-        compact_if_scattered(load_index(shelf), most_small_packs=3)
-        assert len(shelf.committed()) == packs_after
-    assert contents(shelf) == expected(range(4))
+        put(shelf, [number], part)
+        compact_if_scattered(shelf, part, most_small_packs=3)
+        assert len(shelf.committed(part)) == packs_after
+    assert contents(shelf, [part]) == expected(range(4))
+    assert shelf.committed("3") == [other]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format": 2}', "has format 2, and this release reads format 1")]
+    [('{"format": 3}', "has format 3, and this release reads format 2")]
     + [(text, "is damaged") for text in ("", '{"form', "[]", '{"format": null}', '{"gormat": 1}')],
 )
 def test_an_unreadable_format_is_refused_by_name(location, text, message):
@@ -195,8 +301,8 @@ def test_an_unreadable_format_is_refused_by_name(location, text, message):
         Store(location).create()
 
 
-def test_format_one_opens_as_the_manual_spells_it(location, tmp_path):
-    """Written by the zarr library and by hand. A change that fails this needs a new format."""
+def write_format_one(location, tmp_path):
+    """With the zarr library and by hand. A change that cannot read this needs a new format."""
     root, listed, unlisted = Folder(location), "0" * 27 + "1", "0" * 27 + "2"
     root.write("saliency-store.json", b'{"format": 1}')
     for pack_id, number in ((listed, 5), (unlisted, 6)):
@@ -231,8 +337,55 @@ def test_format_one_opens_as_the_manual_spells_it(location, tmp_path):
     seal = xxhash.xxh3_128_hexdigest(file.getvalue()).encode()
     root.write(f"index/{SHELF}/{unlisted}.npz", file.getvalue() + seal)
 
-    store = Store(location)
-    store.require()
+
+def test_format_one_opens_unchanged(location, tmp_path):
+    write_format_one(location, tmp_path)
+    before = set(Folder(location).list())
+    (store := Store(location)).require()
     assert contents(store.shelf(SHELF)) == {5: [[5], [300]], 6: [[6], [300]]}
-    root.write(f"commits/{SHELF}/{listed}.json", b"only the snapshot has its keys now")
-    assert load_index(store.shelf(SHELF)).pack_ids == [listed, unlisted]
+    assert set(Folder(location).list()) == before
+
+
+def test_an_upgrade_that_is_killed_at_any_step_loses_nothing_and_is_finished(tmp_path, monkeypatch):
+    write_format_one(root := tmp_path / "store", tmp_path)
+    killed = []
+
+    def copy_first(change):
+        """A copy of the store as it is just before a change is what `kill -9` would leave."""
+
+        def changed(*paths):
+            killed.append(shutil.copytree(root, tmp_path / f"killed-{len(killed)}"))
+            change(*paths)
+
+        return changed
+
+    def files(store):
+        names = (entry.name for entry in store.root.list())
+        return {name: store.root.read(name) for name in names if not name.endswith(".partial")}
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink"):
+            patch.setattr(os, name, copy_first(getattr(os, name)))
+        (upgraded := Store(str(root))).create()
+    assert len(killed) == 6  # three groups, the new index, the old one and the format
+    assert json.loads(upgraded.root.read("saliency-store.json")) == {"format": 2}
+    for store in (Store(str(folder)) for folder in killed):
+        assert contents(store.shelf(SHELF)) == {5: [[5], [300]], 6: [[6], [300]]}
+        store.create()
+        assert files(store) == files(upgraded)
+
+
+def test_a_released_store_opens_with_zarr_and_pandas_once_it_is_upgraded(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "released/0.1.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    store = Store(str(root := tmp_path / "run/store"))
+    before = set(store.root.list("packs")) | set(store.root.list("commits"))
+    store.create()
+    assert before < set(store.root.list())
+    packs = zarr.open_group(root, mode="r")["packs"]
+    assert sorted(packs.group_keys()) == shelf_names(store) != []
+    for name, part in shelf_parts(store):
+        index = pd.read_parquet(root / "index" / name)
+        assert sorted(set(index.pack)) == store.shelf(name).committed(part)
+        last = index.iloc[-1]
+        assert packs[name][last.pack]["keys"][last.row].tobytes() == last.key
