@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["open_run", "run"]
 
-_HOMES = {"open_run": "results.result", "run": "api"}
+_HOMES = {"open_run": "results.result", "run": "commands.run"}
 
 
 def __getattr__(name: str) -> Any:
