@@ -150,7 +150,7 @@ def test_weights_travel_with_the_stage(tmp_path):
     negated = -weights.decode(weights.read(None))["readout"]
     sent = pickle.dumps(build(IMAGE, weights=saved(path, readout=negated)))
     path.unlink()
-    assert np.abs(pickle.loads(sent)(PHOTO) / 255 + detect(PHOTO) - 1).max() < 0.01
+    assert np.abs(pickle.loads(sent)(PHOTO) / 255 + detect(PHOTO, "fused") - 1).max() < 0.01
 
 
 @pytest.mark.parametrize(
