@@ -89,12 +89,12 @@ class Spill:
 
     def write(self, table: pa.Table) -> SortedFile:
         """`table` has a `PLACE` column. It can be read from a spill that is given the result."""
-        places = np.from_dlpack(table[PLACE].combine_chunks())
+        places = np.from_dlpack(table[PLACE].combine_chunks()).astype(np.uint64)
         order = np.argsort(places, kind="stable")
         table, cipher = table.take(from_numpy(order)), AESGCM(self.key)
         random, offsets = np.random.default_rng(), [0]
         with self.folder.writer(name := random.bytes(8).hex()) as file:
-            for start in range(0, len(table), _BLOCK_ROWS):
+            for start in range(0, max(len(table), 1), _BLOCK_ROWS):
                 with pa.ipc.new_stream(block := pa.BufferOutputStream(), table.schema) as stream:
                     stream.write_table(table.slice(start, _BLOCK_ROWS))
                 nonce = random.bytes(_NONCE_BYTES)

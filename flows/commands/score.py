@@ -29,8 +29,7 @@ from flows.results.summary import summarise, write_summary
 from flows.settings.job import telling_path
 from saliency_tasks.lighting import Light
 from storage.cache import Store
-from storage.datasets import list_masks
-from storage.datasets.naming import dataset_name
+from storage.datasets import Source
 from storage.folder import Folder
 from storage.folder.locations import without_query
 from storage.folder.redaction import without_secrets
@@ -42,15 +41,16 @@ def score_folders(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The summary, and the failures by cause. Every mask needs a map from every folder."""
     started = time.time()
-    listed = list_masks(masks)
-    files = {MASK_FILE.name: Files(listed["file"], listed["stamp"], MASK.name)}
+    dataset = (source := Source(None, masks, _named(maps))).scan()
+    listed = dataset.table
+    files = {MASK_FILE.name: Files(listed["mask"], listed["mask_stamp"], MASK.name)}
     datasets = np.zeros(len(listed), np.int16)
-    samples = Samples(listed["name"], [dataset_name(Folder(masks).url)], datasets, files)
+    samples = Samples(listed["name"], [source.name], datasets, files)
     failures, methods, console = Failures(), [], ConsoleProgress()
-    for name, folder in _named(maps).items():
-        (spare,) = add_ready_maps(samples, failures, name, [folder], [samples.names])
-        if spare:
-            console.note(f"{name}: maps without a mask, such as {spare.path(0)!r}: {len(spare):,}.")
+    for note in dataset.findings.notes():
+        console.note(note)
+    for name in source.maps:
+        add_ready_maps(samples, failures, name, listed)
         saliency = ready_maps(name)
         scores = scores_of(saliency, stretch=stretch, has_images=False)
         methods.append(Method(name, saliency, scores, boxes_of(saliency, ()), np.arange(1)))

@@ -5,16 +5,21 @@ have the same names: "a.png" beside "a.jpg", "face_mask.jpg", or a folder "Musta
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import lt
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from storage.arrow import sort_order, take
 from storage.datasets import words
 from storage.datasets.aliases import match_once, without_repeats
+from storage.datasets.findings import EXAMPLE, Findings
 from storage.datasets.listing import Listing, Paths
 from storage.datasets.matching import Match, match_across, match_beside
+from storage.datasets.poll import Poll
 from storage.datasets.rows import NONE, Rows, where
 from storage.errors import BadInput
 from storage.folder.inputs import read_input, read_start
@@ -32,35 +37,39 @@ class Layout:
     images: Paths
     masks: Paths
     match: Match
-    notes: list[str]
+    findings: Findings
 
 
-def find_layout(listing: Listing) -> Layout:
+def find_layout(listing: Listing, poll: Poll) -> Layout:
     is_ours = _written_by_us(listing)
     ours, paths = listing.paths[is_ours], listing.paths[~is_ours]
-    is_mask = _in_mask_folders(replace(listing, paths=paths))
-    is_mask[~is_mask] = _beside_images(listing, paths[~is_mask])
+    is_mask = _in_mask_folders(replace(listing, paths=paths), poll)
+    is_mask[~is_mask] = _beside_images(listing, paths[~is_mask], poll)
     masks, images = paths[is_mask], paths[~is_mask]
     images = images[~_named(images, r"(?i)\.npy$")]
-    notes = []
-    if not images:  # earlier results may be a run's images, but never its ground truth
+    findings = Findings()
+    if poll.any(images):
+        findings.note(f"Pictures left out that saliency wrote ({EXAMPLE})", len(ours), ours.texts())
+    else:  # earlier results may be a run's images, but never its ground truth
         images = ours
-    elif ours:
-        notes.append(f"Pictures left out that saliency wrote ({ours.path(0)}): {len(ours)}.")
-    # A "home" holds a folder of images and a folder of masks. All else there is previews or maps.
-    homes = {_split_at_masks(folder)[0] for folder in masks.used_folders() if _mask_name(folder)}
-    homes &= {home for folder in images.used_folders() for home in _image_homes(folder)}
-    if (extra := images.within(lambda folder: _is_extra(folder, homes))).any():
-        example = images[extra].path(0)
-        notes.append(f"Pictures left out beside the image folder ({example}): {extra.sum()}.")
-        images = images[~extra]
-    listed, images = len(images), without_repeats(listing, images, masks)
-    if repeats := listed - len(images):
-        notes.append(f"Images left out that are links to others: {repeats}.")
-    masks, match = match_once([images], listing, masks)
-    if unmatched := max(0, len(masks) - len(match)):
-        notes.append(f"Masks that belong to no image: {unmatched}.")
-    return Layout(images, masks, match, notes)
+    extra = _beside_image_folders(images, masks, poll)
+    note = f"Pictures left out beside the image folder ({EXAMPLE})"
+    findings.note(note, extra.sum(), images[extra].texts())
+    once = without_repeats(listing, images := images[~extra], masks, poll)
+    findings.note("Images left out that are links to others", len(images) - len(once))
+    masks, match = match_once([once], listing, masks, poll)
+    findings.note("Masks that belong to no image", len(masks) - len(match))
+    return Layout(once, masks, match, findings)
+
+
+def _beside_image_folders(images: Paths, masks: Paths, poll: Poll) -> Flags:
+    """Where a folder holds one folder of images and one of masks, all else is previews or maps."""
+    of_masks = {_split_at_masks(folder)[0] for folder in masks.used_folders() if _mask_name(folder)}
+    of_images = [_image_homes(folder) for folder in images.used_folders()]
+    if not (poll.any(of_masks) and poll.any(any(of_images)) and poll.any(not all(of_images))):
+        return np.zeros(len(images), bool)
+    homes = poll.union(of_masks) & poll.union({home for homes in of_images for home in homes})
+    return images.within(lambda folder: _is_extra(folder, homes))
 
 
 def _written_by_us(listing: Listing) -> Flags:
@@ -78,38 +87,39 @@ def _is_signed(url: str) -> bool:
         return False
 
 
-def _in_mask_folders(listing: Listing) -> Flags:
+def _in_mask_folders(listing: Listing, poll: Poll) -> Flags:
     """A folder's name is believed, unless its files are JPEGs or belong to no image."""
     paths = listing.paths
     names = {folder: _mask_name(folder) for folder in paths.folders}
     is_mask = paths.within(lambda folder: bool(names[folder]))
     others = paths[~is_mask]
-    for name in set(map(names.get, paths.used_folders())) - {""}:
+    for name in sorted(poll.union({names[folder] for folder in paths.used_folders()} - {""})):
         in_group = paths.within({folder for folder in names if names[folder] == name}.__contains__)
         group = paths[in_group]
         sample = group[:: max(1, len(group) // 100)]
-        if _named(sample, _JPEG).mean() > 0.5 or not match_across(others, sample):
-            is_mask[in_group] = _look_like_masks(listing, group).any()
+        is_jpeg = poll.ask(2 * int(_named(group, _JPEG).sum()) - len(group), partial(lt, 0))
+        if is_jpeg or not poll.any(match_across(others, sample, Poll())):
+            is_mask[in_group] = poll.any(_look_like_masks(listing, group).any())
     return is_mask
 
 
-def _beside_images(listing: Listing, paths: Paths) -> Flags:
+def _beside_images(listing: Listing, paths: Paths, poll: Poll) -> Flags:
     """Which are masks among their images, as "a_mask.png" or as "a.png" beside "a.jpg"."""
     has_affix, is_jpeg = _named(paths, words.MASK_AFFIX), _named(paths, _JPEG)
     is_mask = np.zeros(len(paths), bool)
     for is_image, is_candidate in ((~has_affix, has_affix), (is_jpeg & ~has_affix, ~is_jpeg)):
         candidates = where(is_candidate & ~is_mask)
-        if not len(candidates) or not is_image.any():
+        if not (poll.any(len(candidates)) and poll.any(is_image.any())):
             continue
         match = match_beside(paths[is_image], paths[candidates])
         found = np.union1d(match.chosen, match.rival)
         paired = candidates[found[found != NONE]]
         is_mask[paired] = _look_like_masks(listing, paths[paired])
         # Where masks lie among images, so may some whose image is gone.
-        folder_of = paths.folder_of[paths.rows]
-        single = np.setdiff1d(candidates, paired)
-        single = single[np.isin(folder_of[single], folder_of[is_mask])]
-        is_mask[single] = _look_like_masks(listing, paths[single])
+        if poll.any(len(single := np.setdiff1d(candidates, paired))):
+            folders = poll.union(paths[is_mask].used_folders())
+            single = single[paths[single].within(folders.__contains__)]
+            is_mask[single] = _look_like_masks(listing, paths[single])
     return is_mask
 
 
@@ -144,8 +154,8 @@ def _looks_like_mask(url: str) -> bool | None:
 
 def _named(paths: Paths, pattern: str) -> Flags:
     """Whether each file's name matches a regular expression."""
-    bits = pc.match_substring_regex(paths.files, pattern).buffers()[1]
-    return np.unpackbits(np.frombuffer(bits, np.uint8), bitorder="little").view(bool)[paths.rows]
+    found = pc.match_substring_regex(paths.files, pattern).cast(pa.uint8())
+    return np.from_dlpack(found).view(bool)[paths.rows]
 
 
 def _split_at_masks(folder: str) -> tuple[tuple[str, ...], str]:
@@ -167,7 +177,7 @@ def _image_homes(folder: str) -> list[tuple[str, ...]]:
     return [tuple(parts[:depth]) for depth, part in enumerate(parts) if words.names_images(part)]
 
 
-def _is_extra(folder: str, homes: set[tuple[str, ...]]) -> bool:
+def _is_extra(folder: str, homes: frozenset[tuple[str, ...]]) -> bool:
     parts = tuple(words.plain_parts(folder))
     at_home = any(parts[:depth] in homes for depth in range(len(parts) + 1))
     return at_home and not _image_homes(folder)

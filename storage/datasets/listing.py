@@ -4,17 +4,28 @@ import os
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from storage.arrow import Texts, from_numpy, take
+from storage.arrow import Texts, from_numpy, from_texts, take
 from storage.datasets.rows import NONE, Keys, Rows
-from storage.datasets.urls import url_column
 from storage.folder.locations import split_name
 from storage.folder.redaction import without_secrets
+
+
+class File(NamedTuple):
+    """A picture in a listing, by its path from the listing's root."""
+
+    path: str
+    size: int
+    stamp: bytes
+    problem: str
+    is_link: bool
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,9 @@ class Paths:
     def file_names(self) -> Iterator[str]:
         for start in range(0, len(self), 4096):
             yield from take(self.files, self.rows[start : start + 4096]).to_pylist()
+
+    def texts(self) -> Iterator[str]:
+        return map("".join, self)
 
     def path(self, position: int) -> str:
         return "".join(next(iter(self[position : position + 1])))
@@ -67,10 +81,6 @@ class PathsBuilder:
 
     def __len__(self) -> int:
         return len(self._folder_of)
-
-    def __iter__(self) -> Iterator[str]:
-        folders = list(self.folders)
-        return (folders[at] + file for at, file in zip(self._folder_of, self._files, strict=True))
 
     def add(self, path: str) -> None:
         folder, file = split_name(path)
@@ -106,7 +116,6 @@ class Listing:
     stamps: pa.Array
     sizes: pa.Array
     problems: dict[int, str] = field(default_factory=dict)  # by row
-    notes: list[str] = field(default_factory=list)
     links: Sequence[int] = ()  # the rows that are symbolic links
 
     def below(self, subfolder: str) -> "Listing":
@@ -118,7 +127,9 @@ class Listing:
     def urls(self, rows: Rows) -> pa.Array:
         folders = [self.root + folder for folder in self.paths.folders]
         folder_of = take(from_numpy(self.paths.folder_of), rows)
-        return url_column(folders, folder_of, take(self.paths.files, rows))
+        return pc.binary_join_element_wise(
+            from_texts(folders).take(folder_of), take(self.paths.files, rows), from_texts([""])[0]
+        )
 
     def describe(self, rows: Rows) -> list[pa.Array]:
         """The URLs, stamps and sizes of some rows, with nulls for NONE."""

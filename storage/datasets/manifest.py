@@ -12,8 +12,10 @@ import numpy as np
 
 from storage.arrow import from_numpy
 from storage.datasets import words
+from storage.datasets.folders import Walk
 from storage.datasets.listing import Listing, Paths, PathsBuilder, stamp
 from storage.datasets.manifest_formats import MANIFEST_EXTENSIONS, Row, manifest_rows
+from storage.datasets.poll import Poll
 from storage.datasets.rows import NONE, Rows, where
 from storage.errors import AccessRefused, BadInput, StorageFault, Unavailable
 from storage.folder import Entry, Folder, absolute, read_file
@@ -41,14 +43,33 @@ def is_manifest(location: str) -> bool:
     return words.extension(without_query(location)) in MANIFEST_EXTENSIONS
 
 
-def read_manifest(url: str) -> tuple[Listing, Paths, Rows]:
-    """All the files named, the images among them, and the row of each image's mask."""
-    shown, (folder, name) = without_secrets(url), split_name(without_query(url))
+class ManifestWalk(Walk):
+    """Yields a manifest's rows."""
+
+    kind = Row
+
+    def __iter__(self) -> Iterator[Row]:
+        return located_rows(self.url)
+
+    def location(self, entry: Row) -> str:
+        return entry.image or _name_of_empty(entry.number, self.url)
+
+
+def _name_of_empty(number: int, manifest: str) -> str:
+    """A row without an image fails under a name that says where it is."""
+    folder, name = split_name(without_query(manifest))
+    return f"{folder}row {number} of {name}"
+
+
+def read_manifest(url: str, rows: list[Row], poll: Poll) -> tuple[Listing, Paths, Rows]:
+    """All the files in some rows, the images among them, and the row of each image's mask."""
+    shown = without_secrets(url)
     builder, pairs, keys = PathsBuilder(), array("i"), array("q")
     empty: dict[int, str] = {}
-    for number, image, mask in located_rows(url):
-        if not image:  # the row fails under a name that says where it is
-            image = f"{folder}row {number} of {name}"
+    rows.sort()
+    for number, image, mask in rows:
+        if not image:
+            image = _name_of_empty(number, url)
             of_mask = f" for the mask {without_secrets(mask)}" if mask else ""
             empty[len(builder)] = f"Row {number} of the manifest names no image{of_mask}: add it"
         keys.append(hash((without_secrets(image), without_secrets(mask))))
@@ -56,20 +77,21 @@ def read_manifest(url: str) -> tuple[Listing, Paths, Rows]:
             pairs.append(len(builder) if file else NONE)
             if file:
                 builder.add(file)
-    if not pairs:
+    if not poll.any(pairs):
         raise BadInput(f"{shown} names no images: add one path a row")
     paths = builder.finish()
     metadata = _Metadata(paths, empty)
     listing = metadata.listing()
     # Of repeated rows the last counts, since it has the newest signature.
     last = np.sort(len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1])
-    if repeats := len(keys) - len(last):
-        listing.notes.append(f"Repeated rows left out: {repeats}.")
     images, masks = np.frombuffer(pairs, np.int32).reshape(-1, 2)[last].T
-    if all(row in listing.problems for row in images.data):
+    if not poll.any(any(row not in listing.problems for row in images.tolist())):
+        numbers = (rows[at].number for at in last)
+        problems = zip(numbers, map(listing.problems.get, images), strict=True)
+        _, problem = poll.first(problems, (0, ""))
         raise metadata.outage or BadInput(
             f"No image in {shown} can be read, where paths are relative to the manifest's folder. "
-            + listing.problems[images[0]]
+            + problem
         )
     return listing, paths[images], masks
 
@@ -144,7 +166,8 @@ class _Metadata:
             # A bucket may allow reading but not listing, or hold a key that breaks its listing.
             with suppress(AccessRefused, BadInput):
                 self._list_bucket(folders)
-        self._ask(where(~self.settled))
+        if self.paths:
+            self._ask(where(~self.settled))
         stamps, sizes = from_numpy(self.stamps), from_numpy(self.sizes)
         return Listing("", self.paths, stamps, sizes, self.problems)
 

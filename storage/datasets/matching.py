@@ -7,15 +7,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import combinations, compress
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from storage.datasets import words
 from storage.datasets.listing import Paths
-from storage.datasets.rows import NONE, Rows, contains, where
+from storage.datasets.poll import Poll
+from storage.datasets.rows import NONE, Rows, where
 
 Form = Callable[[str], str]  # what is compared of a folder's or a file's name
 
@@ -59,38 +60,55 @@ def match_beside(wanted: Paths, offered: Paths) -> Match:
     return _match(wanted, offered, str)
 
 
-def match_across(wanted: Paths, offered: Paths) -> Match:
+def match_across(wanted: Paths, offered: Paths, poll: Poll) -> Match:
     """Matches two trees in the way that pairs the most files, or the strictest of equal ways."""
-    best = None
-    for match in _attempts(wanted, offered):
-        if best is None or (match.count_unique(), len(match)) > (best.count_unique(), len(best)):
-            best = match
-        if best.count_unique() >= min(len(wanted), len(offered)):
+    best = _nothing(len(wanted))
+    for match in _attempts(wanted, offered, poll) if poll.any(wanted) and poll.any(offered) else ():
+        counts = [(m.count_unique(), len(m)) for m in (match, best)]
+        is_better, is_whole = poll.ask(np.array([*counts, (len(wanted), len(offered))]), _judge)
+        best = match if is_better else best
+        if is_whole:
             break
-    return _nothing(len(wanted)) if best is None else best
+    return best
 
 
-def _attempts(wanted: Paths, offered: Paths) -> Iterator[Match]:
+def _judge(counts: NDArray[np.int64]) -> tuple[bool, bool]:
+    """Whether a match beats the best so far, and whether it leaves nothing to pair."""
+    new, best, files = counts.tolist()
+    return new > best, new[0] >= min(files)
+
+
+def _attempts(wanted: Paths, offered: Paths, poll: Poll) -> Iterator[Match]:
     """Ever looser matches: by whole folders, then by none, then without shared affixes."""
-    here, there = wanted.used_folders(), offered.used_folders()
+    is_flat = [poll.ask(paths.used_folders()[:2], _are_one) for paths in (wanted, offered)]
     forms: list[Form] = [_unpacked, _without_roles, _without_role_folders]
-    forms = [form for form in forms if not set(map(form, here)).isdisjoint(map(form, there))]
-    if len(here) == len(there) == 1:  # all forms would give the same
+    if all(is_flat):  # all forms would give the same
         forms = [_nowhere]
     found = False
     for form in forms:
         yield (match := _match(wanted, offered, form))
         found = found or bool(match)
-    if not found and _nowhere not in forms and 1 in (len(here), len(there)):
+    if sum(is_flat) == 1 and not poll.any(found):
         forms.append(_nowhere)
         yield _match(wanted, offered, _nowhere)
-    if forms and (affixes := _common_affixes(wanted, offered)):
+    if affixes := _common_affixes(wanted, offered, poll):
+        poll.affixes += affixes
+
+        def loose(file: str) -> str:
+            return words.without_affix(affixes, words.bare_stem(file))
+
         for form in forms:
-            yield _match(wanted, offered, form, partial(_without_affix, affixes))
+            yield _match(wanted, offered, form, loose)
+
+
+def _are_one(folders: list[str]) -> bool:
+    return len(set(folders)) == 1
 
 
 def _match(wanted: Paths, offered: Paths, folder: Form, loose: Form = words.bare_stem) -> Match:
     """By equal stems, and then, among the files that are left, by looser names."""
+    if set(map(folder, wanted.used_folders())).isdisjoint(map(folder, offered.used_folders())):
+        return _nothing(len(wanted))
     spare = np.ones(len(offered), bool)
     match = _look_up(wanted, words.stem, offered, words.stem, folder, spare)
     if spare.any():
@@ -127,28 +145,30 @@ def _look_up(
         for at in where(stop - first > 1):
             candidates = positions[first[at] : stop[at]]
             spare[candidates] = False
-            match.chosen[start + at], match.rival[start + at] = _prefer(offered, candidates[:4])
+            match.chosen[start + at], match.rival[start + at] = _prefer(offered, candidates)
     return match
 
 
 def _prefer(offered: Paths, candidates: Rows) -> tuple[int, int]:
     """DUTS-TE has JPEG copies among its masks, so one lossless file wins over JPEGs."""
-    files = zip(candidates.tolist(), offered[candidates].file_names(), strict=True)
-    exact = [at for at, file in files if words.extension(file) not in words.JPEG_EXTENSIONS]
-    best = exact or candidates.tolist()
+    files = sorted(zip(offered[candidates].texts(), candidates.tolist(), strict=True))
+    exact = [at for file, at in files if words.extension(file) not in words.JPEG_EXTENSIONS]
+    best = exact or [at for _, at in files]
     return best[0], best[1] if len(best) > 1 else NONE
 
 
-def _common_affixes(wanted: Paths, offered: Paths) -> list[tuple[str, str]]:
+def _common_affixes(wanted: Paths, offered: Paths, poll: Poll) -> list[tuple[str, str]]:
     """The prefixes and suffixes around a wanted name that many of the files share."""
-    known = np.fromiter(map(hash, map(words.bare_stem, wanted.file_names())), np.int64)
-    known.sort()
+    shuffled = ((xxh3_64_intdigest(file.encode()), file) for file in offered.file_names())
+    stems = [words.bare_stem(file) for _, file in poll.least(_AFFIX_SAMPLE, shuffled)]
+    spans = {
+        s: list(combinations([cut.start() for cut in _BOUNDARY.finditer(s)], 2)) for s in stems
+    }
+    inner = {stem[start:stop] for stem in spans for start, stop in spans[stem]}
+    known = poll.union(inner.intersection(map(words.bare_stem, wanted.file_names())))
     votes: Counter[tuple[str, str]] = Counter()
-    for file in offered[:: max(1, len(offered) // _AFFIX_SAMPLE)].file_names():
-        stem = words.bare_stem(file)
-        spans = list(combinations([cut.start() for cut in _BOUNDARY.finditer(stem)], 2))
-        keys = np.array([hash(stem[start:stop]) for start, stop in spans], np.int64)
-        hits = list(compress(spans, contains(known, keys)))
+    for stem in stems:
+        hits = [(start, stop) for start, stop in spans[stem] if stem[start:stop] in known]
         longest = max((stop - start for start, stop in hits), default=0)
         votes.update((stem[:a], stem[b:]) for a, b in hits if b - a == longest)
     # Several are kept, so that two methods' maps in one folder are reported as a conflict.
@@ -172,14 +192,6 @@ def _refuse_sharing(match: Match, folder_of: Rows, count: int) -> None:
     shared[match.chosen[owner[match.chosen] != folder_of]] = True
     refused = shared[match.chosen]
     match.chosen[refused] = match.rival[refused] = NONE
-
-
-def _without_affix(affixes: list[tuple[str, str]], file: str) -> str:
-    stem = words.bare_stem(file)
-    for prefix, suffix in affixes:
-        if stem.startswith(prefix) and stem.endswith(suffix):
-            return stem.removeprefix(prefix).removesuffix(suffix)
-    return stem
 
 
 def _unpacked(folder: str) -> str:

@@ -14,6 +14,7 @@ from storage.arrow import from_texts, sort_order, take
 from storage.datasets import words
 from storage.datasets.listing import Paths
 from storage.datasets.manifest_formats import MANIFEST_EXTENSIONS
+from storage.datasets.poll import Poll
 from storage.datasets.rows import Rows
 from storage.folder.locations import (
     file_name,
@@ -54,18 +55,18 @@ def from_given_folder(paths: Paths) -> Prefixes:
     return {at: [] if is_http(at) else words.plain_parts(at) for at in paths.used_folders()}
 
 
-def from_deepest_folder(paths: Paths) -> Prefixes:
-    return _without_start(paths, len)
+def from_deepest_folder(paths: Paths, poll: Poll) -> Prefixes:
+    return _without_start(paths, len, poll)
 
 
-def from_image_folder(paths: Paths) -> Prefixes:
+def from_image_folder(paths: Paths, poll: Poll) -> Prefixes:
     """Leaves out "images/" and "datasets/imgs/", but not "2026-01/images/"."""
 
     def depth(shared: list[str]) -> int:
         start = enumerate(takewhile(words.names_no_subject, shared), 1)
         return max((at for at, part in start if words.names_images(part)), default=0)
 
-    return _without_start(paths, depth)
+    return _without_start(paths, depth, poll)
 
 
 def from_manifest(paths: Paths, manifest: str) -> Prefixes:
@@ -102,10 +103,11 @@ def _parts(location: str) -> list[str]:
     return words.plain_parts(f"{server.replace(':', '_')}/{path}")
 
 
-def _without_start(paths: Paths, depth: Callable[[list[str]], int]) -> Prefixes:
+def _without_start(paths: Paths, depth: Callable[[list[str]], int], poll: Poll) -> Prefixes:
     """`depth` says how many to leave out of the folders that all the paths begin with."""
     whole = from_given_folder(paths)
-    start = depth(words.shared_start(list(whole.values())))
+    ends = [min(whole.values()), max(whole.values())] if whole else []
+    start = depth(poll.ask(ends, words.shared_start))
     return {folder: parts[start:] for folder, parts in whole.items()}
 
 

@@ -15,11 +15,6 @@ def where(condition: NDArray[np.bool_]) -> Rows:
     return np.flatnonzero(condition).astype(np.int32)
 
 
-def contains(ordered: Keys, keys: Keys) -> NDArray[np.bool_]:
-    """Whether each key is in a sorted array."""
-    return np.searchsorted(ordered, keys) < np.searchsorted(ordered, keys, "right")
-
-
 def sparse_text(texts: dict[int, str], rows: Rows) -> pa.Array:
     """The text of each of the rows, null for those that have none."""
     position = np.full(max(rows.max(initial=0), *texts, 0) + 2, NONE, np.int32)

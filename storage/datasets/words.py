@@ -2,8 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
+
+Affixes = Sequence[tuple[str, str]]  # pairs of a prefix and a suffix
 
 JPEG_EXTENSIONS = frozenset({"jpg", "jpeg", "jpe", "jfif"})
 IMAGE_EXTENSIONS = JPEG_EXTENSIONS | {"png", "bmp", "gif", "tif", "tiff", "webp", "heic", "heif"}
@@ -13,6 +16,7 @@ _MASK = "(?:binary|gt)?masks?|gts?|ground[ _-]?truths?|annotations?|labels?|seg(
 _IMAGE = "(?:jpe?g)?images?|imgs?|im|rgb|photos?|pictures?|stimuli"
 MASK_AFFIX = f"(?i)[ _.-](?:{_MASK})\\.[a-z]+$|^(?:{_MASK})[ _.-]"
 _MASK_AFFIX = re.compile(f"[ _.-](?:{_MASK})$|^(?:{_MASK})[ _.-](?=.)")
+_ANY_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,3}$")
 _MASK_WORD = re.compile(rf"\b(?:{_MASK})\b")
 _IMAGE_WORD = re.compile(rf"\b(?:{_IMAGE})\b")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]+")
@@ -38,6 +42,25 @@ def bare_stem(file: str) -> str:
     """Gives "a" from "A.png", "a.jpg.png", "a_mask.png" and "gt_a.png"."""
     text = _MASK_AFFIX.sub("", folded(stem(file)), count=1)
     return stem(text) if extension(text) in IMAGE_EXTENSIONS else text
+
+
+def without_affix(affixes: Affixes, text: str) -> str:
+    """Takes off the first pair of a prefix and a suffix that the text has."""
+    for prefix, suffix in affixes:
+        if text.startswith(prefix) and text.endswith(suffix):
+            return text.removeprefix(prefix).removesuffix(suffix)
+    return text
+
+
+def core(affixes: Affixes, file: str) -> str:
+    """The same text for any two file names that could be matched."""
+    text = bare_stem(file)
+    while True:
+        if (shorter := without_affix(affixes, text)) == text:
+            shorter = _ANY_EXTENSION.sub("", _MASK_AFFIX.sub("", text))
+        if shorter == text:
+            return text
+        text = shorter
 
 
 def is_stray(part: str) -> bool:
@@ -71,7 +94,7 @@ def plain_parts(path: str) -> list[str]:
 
 def shared_start(paths: list[list[str]]) -> list[str]:
     """The parts with which all the paths begin."""
-    pairs = zip(min(paths), max(paths), strict=False)
+    pairs = zip(min(paths, default=[]), max(paths, default=[]), strict=False)
     return [part for part, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
 
 

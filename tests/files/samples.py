@@ -6,6 +6,7 @@ import zipfile
 import numpy as np
 from PIL import Image
 
+from storage.datasets import Source
 from storage.folder import Folder
 
 _ROWS, _COLUMNS = np.mgrid[:32, :48]
@@ -46,3 +47,15 @@ def fill(location, photos=(), masks=()):
     for name, data in contents(photos, masks).items():
         Folder(location).write(name, data)
     return str(location)
+
+
+def scanned(*locations, **options):
+    return Source(*locations, **options).scan()
+
+
+def maps_for(names, folder):
+    """The rows of a manifest of these names, in their order, with the maps in a folder."""
+    home = fill(f"{folder}-images", names)
+    Folder(home).write("all.txt", "\n".join(names).encode())
+    rows = scanned(f"{home}/all.txt", maps={"m": str(folder)}).table.to_pylist()
+    return sorted(rows, key=lambda row: names.index(row["name"]))

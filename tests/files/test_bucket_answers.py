@@ -7,13 +7,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import obstore
 import pytest
 
-from storage.datasets import scan
+from storage.datasets import Source
 from storage.errors import AccessRefused, BadInput, StorageFault
 from storage.folder import Folder, read_file, stat_file, web
 from storage.folder.backend import backend
 from storage.folder.bucket_clients import connect
 from tests import servers
-from tests.files.samples import PHOTO_FILE, fill
+from tests.files.samples import PHOTO_FILE, fill, scanned
 
 FILE = (200, b"abc", {})
 
@@ -120,8 +120,8 @@ def test_a_key_that_breaks_a_listing_is_named(server, key):
 def test_a_manifest_needs_no_listing(server, tmp_path, answer):
     server.answers = [answer, FILE]
     (tmp_path / "set.txt").write_text("s3://bucket/p/a.jpg")
-    [row] = scan(f"{tmp_path}/set.txt").table.to_pylist()
-    assert (row["image_bytes"], row["problem"]) == (3, None)
+    [row] = scanned(f"{tmp_path}/set.txt").table.to_pylist()
+    assert (row["image_bytes"], row["image_problem"]) == (3, None)
 
 
 @pytest.mark.parametrize("answer", list(map(error, (400, 401, 403, 410, 501))))
@@ -151,9 +151,9 @@ def test_signed_links(s3):
 
     fill(s3, ["a b.jpg"])
     Folder(s3).write("set.csv", f"url\n{signed('a b.jpg')}\n".encode())
-    dataset = scan(signed("set.csv"))
-    [row] = dataset.table.to_pylist()
-    assert (dataset.name, row["name"], row["image_bytes"]) == ("set", "a b.jpg", len(PHOTO_FILE))
+    source = Source(signed("set.csv"))
+    [row] = source.scan().table.to_pylist()
+    assert (source.name, row["name"], row["image_bytes"]) == ("set", "a b.jpg", len(PHOTO_FILE))
     assert read_file(row["image"]) == PHOTO_FILE
     with pytest.raises(BadInput, match=r"gone\.jpg does not exist"):
-        scan(signed("gone.jpg"))
+        scanned(signed("gone.jpg"))

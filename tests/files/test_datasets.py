@@ -6,19 +6,28 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
-from storage.datasets import OUTPUT_MARKER, list_masks, match_files, scan
+from storage.datasets import OUTPUT_MARKER, Source, TooManyFiles
 from storage.errors import BadInput
 from storage.folder import Folder, read_file
-from tests.files.samples import MASK_FILE, PHOTO, PHOTO_FILE, contents, fill, saved, zipped
+from tests.files.samples import (
+    MASK_FILE,
+    PHOTO,
+    PHOTO_FILE,
+    contents,
+    fill,
+    maps_for,
+    saved,
+    scanned,
+    zipped,
+)
 
 
 def pairs(dataset, root):
     """Each name's mask, relative to `root`."""
     rows = dataset.table.to_pylist()
-    assert [row["problem"] for row in rows] == [None] * len(rows)
+    assert [row["image_problem"] for row in rows] == [None] * len(rows)
     assert [row["name"] for row in rows] == sorted({row["name"] for row in rows})
     return {row["name"]: row["mask"] and row["mask"].removeprefix(f"{root}/") for row in rows}
 
@@ -60,18 +69,18 @@ def test_layouts_as_downloaded(tmp_path, layout, packed):
     files |= {"Thumbs.db": b"x", ".DS_Store": b"x", "._1.jpg": b"x", "__MACOSX/a/1.jpg": b"x"}
     if packed:
         Folder(tmp_path).write(f"{layout}.zip", zipped({f"{layout}/{n}": files[n] for n in files}))
-        dataset, root = scan(f"{tmp_path}/{layout}.zip"), f"{tmp_path}/{layout}.zip!/{layout}"
+        given, root = f"{tmp_path}/{layout}.zip", f"{tmp_path}/{layout}.zip!/{layout}"
     else:
         for file, data in files.items():
             Folder(tmp_path / layout).write(file, data)
-        dataset, root = scan(f"{tmp_path}/{layout}/"), tmp_path / layout
-    assert dataset.name == layout
-    assert pairs(dataset, root) == {name.format(stem): mask.format(stem) for stem in stems}
+        given, root = f"{tmp_path}/{layout}/", tmp_path / layout
+    assert Source(given).name == layout
+    assert pairs(scanned(given), root) == {name.format(stem): mask.format(stem) for stem in stems}
 
 
 def test_the_table(location):
     fill(f"{location}/Set", ["images/b #1%.jpg", "images/a.jpg"], ["masks/b #1%.png"])
-    dataset = scan(f"{location}/Set")
+    dataset = scanned(f"{location}/Set")
     first, second = pickle.loads(pickle.dumps(dataset.table.take([0, 1]))).to_pylist()
     assert first["image"] == dataset.table["image"][0].as_py() == f"{location}/Set/images/a.jpg"
     assert first["mask"] is first["mask_stamp"] is first["mask_bytes"] is None
@@ -79,20 +88,22 @@ def test_the_table(location):
     assert (read_file(second["image"]), second["image_bytes"]) == (PHOTO_FILE, len(PHOTO_FILE))
     assert (read_file(second["mask"]), second["mask_bytes"]) == (MASK_FILE, len(MASK_FILE))
     for images, masks in [("Set/images", "Set/masks"), ("Set", "Set/masks")]:
-        same = scan(f"{location}/{images}", f"{location}/{masks}")
-        assert (same.name, same.table.to_pylist()) == ("Set", [first, second])
-    assert scan(first["image"]).table.to_pylist() == [first]
-    assert scan(f"{location}/Set", limit=1).table.to_pylist() == [first]
+        same = Source(f"{location}/{images}", f"{location}/{masks}")
+        assert (same.name, same.scan().table.to_pylist()) == ("Set", [first, second])
+    assert scanned(first["image"]).table.to_pylist() == [first]
+    assert same.scan(most_files=3).table == dataset.table
+    with pytest.raises(TooManyFiles):
+        same.scan(most_files=2)
 
 
 def test_a_folder_with_a_dot_in_its_name_is_not_a_file(location):
-    assert names(scan(fill(f"{location}/v1.0", ["a.jpg"]))) == ["a.jpg"]
+    assert names(scanned(fill(f"{location}/v1.0", ["a.jpg"]))) == ["a.jpg"]
 
 
 def test_only_a_changed_file_gets_a_new_stamp(location):
-    before = scan(fill(location, ["a.jpg", "b.jpg"])).table["image_stamp"].to_pylist()
+    before = scanned(fill(location, ["a.jpg", "b.jpg"])).table["image_stamp"].to_pylist()
     Folder(location).write("b.jpg", PHOTO_FILE[::-1])
-    after = scan(location).table["image_stamp"].to_pylist()
+    after = scanned(location).table["image_stamp"].to_pylist()
     assert before[0] == after[0]
     assert len({*before, *after}) == 3
 
@@ -100,12 +111,12 @@ def test_only_a_changed_file_gets_a_new_stamp(location):
 def test_equal_names_in_several_splits(tmp_path):
     masks = {"train_images/1.jpg": "train_masks/1.png", "val_images/1.jpg": "val_masks/1.png"}
     fill(tmp_path, [*masks, "test_images/1.jpg"], masks.values())
-    assert pairs(scan(str(tmp_path)), tmp_path) == masks | {"test_images/1.jpg": None}
+    assert pairs(scanned(str(tmp_path)), tmp_path) == masks | {"test_images/1.jpg": None}
 
 
 def test_one_mask_is_not_given_to_two_folders(tmp_path):
     fill(tmp_path, ["i/a/1.jpg", "i/b/1.jpg", "i/b/2.jpg"], ["m/1.png", "m/2.png"])
-    found = pairs(scan(f"{tmp_path}/i", f"{tmp_path}/m"), tmp_path)
+    found = pairs(scanned(f"{tmp_path}/i", f"{tmp_path}/m"), tmp_path)
     assert found == {"a/1.jpg": None, "b/1.jpg": None, "b/2.jpg": "m/2.png"}
 
 
@@ -114,36 +125,38 @@ def test_photographs_are_never_taken_for_masks(tmp_path):
     photos += ["masks/venice.png", "grey.jpg", "grey.png"]
     fill(tmp_path, photos)
     Folder(tmp_path).write("grey.png", saved(PHOTO[..., 2].copy()))
-    assert pairs(scan(str(tmp_path)), tmp_path) == dict.fromkeys(photos)
+    assert pairs(scanned(str(tmp_path)), tmp_path) == dict.fromkeys(photos)
 
 
 def test_masks_are_never_taken_for_images(tmp_path):
     fill(tmp_path, ["1.jpg", "2.jpg", "2.png"], ["1.png", "3.png", "gt/other.png"])
-    dataset = scan(str(tmp_path))
+    dataset = scanned(str(tmp_path))
     assert pairs(dataset, tmp_path) == {"1.jpg": "1.png", "2.jpg": None, "2.png": None}
-    assert dataset.notes == ("Masks that belong to no image: 2.",)
+    assert dataset.findings.notes() == ["Masks that belong to no image: 2."]
 
 
 def test_masks_given_as_the_images_own_folder(tmp_path):
     root = fill(tmp_path, ["1.jpg"], ["1.png"])
-    assert pairs(scan(root, root), root) == {"1.jpg": "1.png"}
+    assert pairs(scanned(root, root), root) == {"1.jpg": "1.png"}
 
 
 def test_masks_given_as_a_folder_above_the_images(tmp_path):
     root = fill(tmp_path, ["imgs/1.png"], ["gt/1.png"])
-    assert pairs(scan(f"{root}/imgs", root), root) == {"1.png": "gt/1.png"}
+    assert pairs(scanned(f"{root}/imgs", root), root) == {"1.png": "gt/1.png"}
 
 
 def test_one_image_and_one_mask(tmp_path):
     root = fill(tmp_path, ["photo.jpg"], ["truth.png"])
-    assert pairs(scan(f"{root}/photo.jpg", f"{root}/truth.png"), root) == {"photo.jpg": "truth.png"}
+    assert pairs(scanned(f"{root}/photo.jpg", f"{root}/truth.png"), root) == {
+        "photo.jpg": "truth.png"
+    }
 
 
 def test_two_candidate_masks_cost_one_row(tmp_path):
     masks = ["gt/1.png", "gt/1.bmp", "gt/2.png", "gt/2_mask.png", "gt/3.png"]
     fill(tmp_path, ["images/1.jpg", "images/2.jpg", "images/3.jpg"], masks)
-    table = scan(str(tmp_path)).table
-    assert table["problem"].to_pylist() == [
+    table = scanned(str(tmp_path)).table
+    assert table["image_problem"].to_pylist() == [
         "Two masks fit, gt/1.bmp and gt/1.png: remove one",
         "Two masks fit, gt/2.png and gt/2_mask.png: remove one",
         None,
@@ -155,23 +168,23 @@ def test_a_zip_of_masks_counts_until_it_is_unpacked(location):
     fill(location, ["images/1.jpg"])
     Folder(location).write("binarymasks.zip", zipped({"binarymasks/1.bmp": MASK_FILE}))
     for masks in (None, f"{location}/binarymasks.zip"):
-        found = pairs(scan(location, masks), location)
+        found = pairs(scanned(location, masks), location)
         assert found == {"1.jpg": "binarymasks.zip!/binarymasks/1.bmp"}
     fill(location, masks=["binarymasks/1.bmp"])
-    assert pairs(scan(location), location) == {"1.jpg": "binarymasks/1.bmp"}
+    assert pairs(scanned(location), location) == {"1.jpg": "binarymasks/1.bmp"}
 
 
 def test_a_zip_is_left_out_only_if_its_files_are_unpacked(tmp_path):
     fill(tmp_path, ["flat.jpg", "day/1.jpg"])
     Folder(tmp_path).write("a.zip", zipped(contents(["flat.jpg"])))
     Folder(tmp_path).write("b.zip", zipped(contents(["day/2.jpg"])))
-    assert names(scan(str(tmp_path))) == ["b/day/2.jpg", "day/1.jpg", "flat.jpg"]
+    assert names(scanned(str(tmp_path))) == ["b/day/2.jpg", "day/1.jpg", "flat.jpg"]
 
 
 def test_names_from_archives_stay_inside(tmp_path):
     members = {"../../a.jpg": b"1", "/a.jpg": b"2", "a.jpg": b"3", "x/../b.jpg": b"4"}
     Folder(tmp_path).write("set.zip", zipped(members))
-    rows = scan(f"{tmp_path}/set.zip").table.to_pylist()
+    rows = scanned(f"{tmp_path}/set.zip").table.to_pylist()
     *alike, other = {row["name"]: row for row in rows}
     assert [bool(re.fullmatch(r"a~\w{12}\.jpg", name)) for name in alike] == [True] * 3
     assert other == "x/b.jpg"
@@ -180,25 +193,25 @@ def test_names_from_archives_stay_inside(tmp_path):
 
 def test_unusable_files_are_reported(tmp_path):
     fill(tmp_path, ["a.jpg", "b.cr2", "broken.zip", os.fsdecode(b"caf\xe9.jpg")])
-    dataset = scan(str(tmp_path))
-    good, archive, misnamed = dataset.table["problem"].to_pylist()
+    dataset = scanned(str(tmp_path))
+    good, archive, misnamed = dataset.table["image_problem"].to_pylist()
     assert good is None
     assert "not a whole zip" in archive
     assert "not UTF-8" in misnamed
-    assert dataset.notes == ("Files left out for their extension (.cr2): 1.",)
+    assert dataset.findings.notes() == ["Files left out for their extension (.cr2): 1."]
 
 
 def test_outputs_are_not_input(location):
     fill(location, ["a.jpg", "out/maps/a.png", "old/maps/a.png", "outside/b.jpg"])
     Folder(location).write(f"old/{OUTPUT_MARKER}", b"")
-    assert names(scan(location, exclude=[f"{location}/out/"])) == ["a.jpg", "outside/b.jpg"]
-    assert list_masks(f"{location}/old")["name"].to_pylist() == ["maps/a.png"]
+    assert names(scanned(location, exclude=[f"{location}/out/"])) == ["a.jpg", "outside/b.jpg"]
+    assert scanned(None, f"{location}/old").table["name"].to_pylist() == ["maps/a.png"]
 
 
 def test_an_output_is_excluded_by_any_of_its_paths(tmp_path):
     fill(tmp_path / "real", ["a.jpg", "out/a.png"])
     (tmp_path / "link").symlink_to(tmp_path / "real")
-    assert names(scan(f"{tmp_path}/link", exclude=[f"{tmp_path}/real/out"])) == ["a.jpg"]
+    assert names(scanned(f"{tmp_path}/link", exclude=[f"{tmp_path}/real/out"])) == ["a.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -217,7 +230,7 @@ def test_errors_say_what_to_do(tmp_path, images, masks, message):
     fill(tmp_path, ["images/1.jpg"], ["only/gt/2.png"])
     (tmp_path / "empty").mkdir()
     with pytest.raises(BadInput, match=message):
-        scan(f"{tmp_path}/{images}", masks and f"{tmp_path}/{masks}")
+        scanned(f"{tmp_path}/{images}", masks and f"{tmp_path}/{masks}")
 
 
 def test_a_bucket_is_listed_once_and_nothing_is_read(s3, s3_proxy, monkeypatch, s3_endpoint):
@@ -227,7 +240,7 @@ def test_a_bucket_is_listed_once_and_nothing_is_read(s3, s3_proxy, monkeypatch, 
         list(pool.map(lambda name: Folder(s3).write(name, b""), files))
     for arguments in [(s3,), (s3, f"{s3}/masks"), (f"{s3}/images", f"{s3}/masks")]:
         s3_proxy.requests.clear()
-        assert scan(*arguments).table["mask"].null_count == 0
+        assert scanned(*arguments).table["mask"].null_count == 0
         assert ["list-type=2" in path for _, path in s3_proxy.requests] == [True, True]
 
 
@@ -235,8 +248,8 @@ def test_scanning_imports_no_heavy_library(tmp_path):
     fill(tmp_path, ["images/1.jpg"], ["masks/1.png"])
     program = f"""
 import sys
-from storage.datasets import scan
-scan({str(tmp_path)!r})
+from storage.datasets import Source
+Source({str(tmp_path)!r}).scan()
 print({{"pandas", "obstore", "PIL", "cv2"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
@@ -248,7 +261,6 @@ print({{"pandas", "obstore", "PIL", "cv2"}} & set(sys.modules))
         (["1.png", "2.png", "11.png"], ["11_HS.png", "1_HS.png"], ["1_HS.png", None, "11_HS.png"]),
         (["1.png", "2.png"], ["run2-1.npy", "run2-2.npy"], ["run2-1.npy", "run2-2.npy"]),
         (["1.png", "2.png"], ["sal1.png", "sal2.png"], ["sal1.png", "sal2.png"]),
-        (["1.png"], ["11.png", "21.png"], [None]),
         (["a.png", "b.png"], ["a_2.png", "b.png"], [None, "b.png"]),
         (["a.jpg", "a.png"], ["a.png.png", "a.jpg.png"], ["a.jpg.png", "a.png.png"]),
         (["a.png"], ["a.jpg.png"], ["a.jpg.png"]),
@@ -256,22 +268,27 @@ print({{"pandas", "obstore", "PIL", "cv2"}} & set(sys.modules))
         (["x/a.jpg", "y/a.jpg"], ["y/a.png", "z/a.png"], [None, "y/a.png"]),
         (["Caf\u00e9.jpg"], ["cafe\u0301.png"], ["cafe\u0301.png"]),
         (["a.jpg", "A.jpg"], ["A.png", "a.png"], ["a.png", "A.png"]),
-        ([], ["a.png"], []),
     ],
 )
-def test_match_files(tmp_path, wanted, files, expected):
-    fill(tmp_path, masks=files)
-    for given in (wanted, pa.chunked_array([wanted], pa.string())):
-        table, _ = match_files(given, str(tmp_path))
-        assert table["file"].to_pylist() == [file and f"{tmp_path}/{file}" for file in expected]
-        assert table["bytes"].to_pylist() == [file and len(MASK_FILE) for file in expected]
-        assert table["problem"].null_count == len(wanted)
+def test_ready_maps(tmp_path, wanted, files, expected):
+    rows = maps_for(wanted, root := fill(tmp_path / "m", masks=files))
+    assert [(row["maps:m"], row["maps:m_bytes"], row["maps:m_problem"]) for row in rows] == [
+        (f"{root}/{file}", len(MASK_FILE), None)
+        if file
+        else (None, None, "m has no map of this name")
+        for file in expected
+    ]
+
+
+def test_a_folder_without_any_of_the_maps_is_refused(tmp_path):
+    with pytest.raises(BadInput, match=r"no map in .*/m is named like 1\.png: check the folder"):
+        maps_for(["1.png"], fill(tmp_path / "m", masks=["11.png", "21.png"]))
 
 
 def test_two_methods_in_one_folder_are_a_problem(tmp_path):
-    [row] = match_files(["1.png"], fill(tmp_path, masks=["1_HS.png", "1_RC.png"]))[0].to_pylist()
-    assert row["file"] is None
-    assert row["problem"] == "Two files fit, 1_HS.png and 1_RC.png: remove one"
+    [row] = maps_for(["1.png"], fill(tmp_path / "m", masks=["1_HS.png", "1_RC.png"]))
+    assert row["maps:m"] is None
+    assert row["maps:m_problem"] == "Two files fit, 1_HS.png and 1_RC.png: remove one"
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -280,16 +297,20 @@ def test_random_trees_match_as_they_were_made(tmp_path, seed):
     stems = {f"{random.choice(['', 'a/', 'a/b/'])}{random.integers(30)}" for _ in range(40)}
     suffix = ["", "_mask", "-v2", ".jpg"][seed % 4]
     maps = {stem: f"{stem}{suffix}.png" for stem in sorted(stems) if random.random() < 0.7}
-    table, _ = match_files([f"{stem}.jpg" for stem in stems], fill(tmp_path, masks=maps.values()))
-    assert table["file"].to_pylist() == [maps.get(s) and f"{tmp_path}/{maps[s]}" for s in stems]
+    rows = maps_for([f"{stem}.jpg" for stem in stems], fill(tmp_path / "m", masks=maps.values()))
+    assert [row["maps:m"] for row in rows] == [
+        maps.get(s) and f"{tmp_path}/m/{maps[s]}" for s in stems
+    ]
 
 
-def test_list_masks(tmp_path):
+def test_masks_alone_are_the_rows(tmp_path):
     files = ["b/1_gt.png", "a.npy"]
     fill(tmp_path / "gt", masks=files)
     Folder(tmp_path).write("gt.zip", zipped(contents(masks=[f"gt/{file}" for file in files])))
-    for place in ("gt", "gt.zip"):
-        table = list_masks(f"{tmp_path}/{place}")
-        assert table["name"].to_pylist() == sorted(files)
-        assert [read_file(url) for url in table["file"].to_pylist()] == [MASK_FILE] * 2
-        assert match_files(table["name"], f"{tmp_path}/{place}")[0]["stamp"] == table["stamp"]
+    maps = fill(tmp_path / "maps", masks=["a.png", "c.png", "d.png"])
+    for place in (f"{tmp_path}/gt", f"{tmp_path}/gt.zip"):
+        dataset = scanned(None, place, {"same": place, "m": maps})
+        assert names(dataset) == sorted(files)
+        assert [read_file(url) for url in dataset.table["mask"].to_pylist()] == [MASK_FILE] * 2
+        assert dataset.table["maps:same_stamp"] == dataset.table["mask_stamp"]
+        assert dataset.findings.notes() == ["m: maps without a mask, such as 'c.png': 2."]

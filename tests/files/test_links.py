@@ -10,14 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from storage.datasets import scan
+from storage.datasets import Source
 from storage.datasets.manifest import PRIVATE_LINKS
 from storage.errors import AccessRefused, BadInput, StorageFault, TooLarge
 from storage.folder import Folder, inputs, read_file, retries, stat_file
 from storage.folder.inputs import add_witnesses, read_input
 from storage.folder.redaction import keep_private, with_secrets, without_secrets
 from tests import servers
-from tests.files.samples import MASK_FILE, PHOTO_FILE, zipped
+from tests.files.samples import MASK_FILE, PHOTO_FILE, scanned, zipped
 from tests.files.sites import PICTURE, manifest, site
 
 
@@ -38,11 +38,11 @@ def pauses(monkeypatch):
 
 
 def rows_of(location):
-    return scan(location).table.to_pylist()
+    return scanned(location).table.to_pylist()
 
 
 def problems(location):
-    return {row["name"].rpartition("/")[2]: row["problem"] for row in rows_of(location)}
+    return {row["name"].rpartition("/")[2]: row["image_problem"] for row in rows_of(location)}
 
 
 @pytest.mark.parametrize(
@@ -128,9 +128,9 @@ def test_links_that_differ_only_in_a_token_are_different_images(tmp_path):
 def test_a_signed_zip_is_read_in_place():
     archive = zipped({"images/a.jpg": PHOTO_FILE, "masks/a.png": MASK_FILE})
     with site(lambda request: (200 if "=a/b" in request.path else 403, {}, archive)) as server:
-        dataset = scan(f"{server.url}/set.zip?sig=a/b")
-        [row] = dataset.table.to_pylist()
-        assert (dataset.name, row["name"], read_file(row["mask"])) == ("set", "a.jpg", MASK_FILE)
+        source = Source(f"{server.url}/set.zip?sig=a/b")
+        [row] = source.scan().table.to_pylist()
+        assert (source.name, row["name"], read_file(row["mask"])) == ("set", "a.jpg", MASK_FILE)
 
 
 def test_names_of_links_stay_as_a_manifest_grows(tmp_path):
@@ -164,7 +164,7 @@ def test_a_link_that_cannot_say_it_is_unchanged_is_read_again(tmp_path, headers,
 def test_an_odd_server_costs_nothing(tmp_path, answer):
     with site(answer) as server:
         [row] = rows_of(manifest(tmp_path, [f"{server.url}/a.jpg"]))
-        assert (row["problem"], read_input(row["image"])) == (None, PHOTO_FILE)
+        assert (row["image_problem"], read_input(row["image"])) == (None, PHOTO_FILE)
 
 
 @pytest.mark.parametrize(
@@ -201,11 +201,11 @@ def test_a_500_is_given_up_early_only_while_its_server_is_up(pauses):
 def test_an_outage_of_the_main_server_stops_the_run(tmp_path, status):
     with site(lambda request: (status, {}, b"")) as server:
         listed = manifest(tmp_path, [f"{server.url}/{n}.jpg" for n in range(3)])
-        for action in (lambda: scan(listed), lambda: read_input(f"{server.url}/0.jpg")):
+        for action in (lambda: scanned(listed), lambda: read_input(f"{server.url}/0.jpg")):
             with pytest.raises(StorageFault, match=f"answered {status}"):
                 action()
     with pytest.raises(StorageFault, match="does not answer"):
-        scan(listed)
+        scanned(listed)
 
 
 def test_another_server_that_is_gone_costs_its_rows(tmp_path):
@@ -249,7 +249,7 @@ def test_one_refused_key_costs_its_row_and_refused_credentials_the_run(tmp_path,
             read_input("s3://bucket/bad.jpg")
         server.answer = lambda request: refusal
         with pytest.raises(AccessRefused):
-            scan(listed)
+            scanned(listed)
 
 
 def test_a_huge_file_is_not_read(tmp_path):

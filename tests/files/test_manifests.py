@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from storage.datasets import scan
+from storage.datasets import Source
 from storage.errors import BadInput
 from storage.folder import Folder, read_file
 from tests import servers
-from tests.files.samples import MASK_FILE, PHOTO_FILE, fill, zipped
+from tests.files.samples import MASK_FILE, PHOTO_FILE, fill, scanned, zipped
 
 PHOTOS, MASKS = ["images/a, é.jpg", "images/b/#1.jpg"], ["masks/a, é.png"]
 CSV = 'image,mask\n"images/a, é.jpg","masks/a, é.png"\nimages/b/#1.jpg,\n'
@@ -43,38 +43,38 @@ FORMS = {
 
 @pytest.mark.parametrize("name", FORMS)
 def test_a_manifest_equals_its_folder(tmp_path, name):
-    expected = scan(fill(tmp_path, PHOTOS, MASKS)).table.to_pylist()
+    expected = scanned(fill(tmp_path, PHOTOS, MASKS)).table.to_pylist()
     Folder(tmp_path).write(name, FORMS[name])
-    dataset = scan(f"{tmp_path}/{name}")
-    assert (dataset.name, dataset.table.to_pylist()) == (name.partition(".")[0], expected)
+    source = Source(f"{tmp_path}/{name}")
+    assert (source.name, source.scan().table.to_pylist()) == (name.partition(".")[0], expected)
 
 
 def test_a_manifest_in_a_bucket_takes_one_listing(s3, s3_proxy):
-    expected = scan(fill(s3, PHOTOS, MASKS)).table.to_pylist()
+    expected = scanned(fill(s3, PHOTOS, MASKS)).table.to_pylist()
     Folder(s3).write("set.csv", f"{CSV}{s3}/images/gone.jpg\n".encode())
     s3_proxy.requests.clear()
-    *rows, gone = scan(f"{s3}/set.csv").table.to_pylist()
+    *rows, gone = scanned(f"{s3}/set.csv").table.to_pylist()
     assert rows == expected
-    assert gone["problem"].endswith(f"does not exist: {s3}/images/gone.jpg")
+    assert gone["image_problem"].endswith(f"does not exist: {s3}/images/gone.jpg")
     assert len(s3_proxy.requests) == 2
 
 
 def test_a_short_manifest_does_not_list_a_large_bucket(s3, s3_proxy, monkeypatch, tmp_path):
     monkeypatch.setattr("storage.datasets.manifest._PAGE", 2)
     monkeypatch.setattr("storage.datasets.manifest._LISTED_PER_FILE", 1)
-    *_, last = scan(fill(s3, [f"{name}.jpg" for name in "abcz"])).table.to_pylist()
+    *_, last = scanned(fill(s3, [f"{name}.jpg" for name in "abcz"])).table.to_pylist()
     expected = [last | {"name": f"{s3.removeprefix('s3://')}/z.jpg"}]
     Folder(tmp_path).write("list.txt", f"{s3}/z.jpg".encode())
     s3_proxy.requests.clear()
-    assert scan(f"{tmp_path}/list.txt").table.to_pylist() == expected
+    assert scanned(f"{tmp_path}/list.txt").table.to_pylist() == expected
     assert [method for method, _ in s3_proxy.requests] == ["GET", "HEAD"]
 
 
 def test_a_name_that_the_locale_cannot_spell_costs_its_row(tmp_path):
     Folder(fill(tmp_path, PHOTOS, MASKS)).write("set.csv", CSV.encode())
     program = f"""
-from storage.datasets import scan
-print(ascii(scan("{tmp_path}/set.csv").table["problem"].to_pylist()))
+from storage.datasets import Source
+print(ascii(Source("{tmp_path}/set.csv").scan().table["image_problem"].to_pylist()))
 """
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
     output = subprocess.check_output([sys.executable, "-c", program], env=ascii_only, text=True)
@@ -84,17 +84,17 @@ print(ascii(scan("{tmp_path}/set.csv").table["problem"].to_pylist()))
 def test_a_folder_of_parquet_files_is_not_a_manifest(tmp_path):
     (tmp_path / "set.parquet").mkdir()
     with pytest.raises(BadInput, match=r"set\.parquet is not a file"):
-        scan(f"{tmp_path}/set.parquet")
+        scanned(f"{tmp_path}/set.parquet")
 
 
 def test_web_addresses(tmp_path):
     with servers.web_server(fill(tmp_path, ["a b.jpg"])) as root:
         Folder(tmp_path).write("web.csv", f"url\n{root}/a%20b.jpg?key=1\n{root}/x/%2e\n".encode())
-        row, odd = scan(f"{tmp_path}/web.csv").table.to_pylist()
+        row, odd = scanned(f"{tmp_path}/web.csv").table.to_pylist()
         host = root.removeprefix("http://").replace(":", "_")
         assert (row["name"], read_file(row["image"])) == (f"{host}/a b.jpg", PHOTO_FILE)
         assert odd["name"] == f"{host}/x/_"
-        assert odd["problem"]
+        assert odd["image_problem"]
 
 
 def test_paths_from_anywhere_get_safe_names(tmp_path):
@@ -102,7 +102,7 @@ def test_paths_from_anywhere_get_safe_names(tmp_path):
     Folder(tmp_path).write("z.zip", zipped({"a.jpg": PHOTO_FILE}))
     lines = f"../x/a.jpg\n{tmp_path}/y/a.jpg\n../z.zip!/a.jpg\n"
     Folder(tmp_path).write("lists/all.txt", lines.encode())
-    table = scan(f"{tmp_path}/lists/all.txt").table
+    table = scanned(f"{tmp_path}/lists/all.txt").table
     assert table["name"].to_pylist() == ["x/a.jpg", "y/a.jpg", "z/a.jpg"]
     assert table["image_bytes"].to_pylist() == [len(PHOTO_FILE)] * 3
 
@@ -110,10 +110,10 @@ def test_paths_from_anywhere_get_safe_names(tmp_path):
 def test_a_missing_mask_is_a_problem_and_given_masks_replace_it(tmp_path):
     fill(tmp_path, ["a.jpg"], ["other/a.png"])
     Folder(tmp_path).write("set.csv", b"image,mask\na.jpg,gone.png\n")
-    [row] = scan(f"{tmp_path}/set.csv").table.to_pylist()
-    assert row["problem"].endswith("gone.png")
-    [row] = scan(f"{tmp_path}/set.csv", f"{tmp_path}/other").table.to_pylist()
-    assert (row["problem"], row["mask_bytes"]) == (None, len(MASK_FILE))
+    [row] = scanned(f"{tmp_path}/set.csv").table.to_pylist()
+    assert row["image_problem"].endswith("gone.png")
+    [row] = scanned(f"{tmp_path}/set.csv", f"{tmp_path}/other").table.to_pylist()
+    assert (row["image_problem"], row["mask_bytes"]) == (None, len(MASK_FILE))
 
 
 @pytest.mark.parametrize(
@@ -136,4 +136,4 @@ def test_a_missing_mask_is_a_problem_and_given_masks_replace_it(tmp_path):
 def test_bad_manifests_are_named(tmp_path, name, data, message):
     Folder(tmp_path).write(name, data)
     with pytest.raises(BadInput, match=message):
-        scan(f"{tmp_path}/{name}")
+        scanned(f"{tmp_path}/{name}")

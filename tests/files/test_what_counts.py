@@ -8,19 +8,18 @@ import pytest
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from storage.datasets import list_masks, match_files, scan
 from storage.decoding import encode_jpeg, encode_png
 from storage.folder import Folder
 from storage.signature import may_be_signed
-from tests.files.samples import MASK, MASK_FILE, PHOTO, fill
+from tests.files.samples import MASK, MASK_FILE, PHOTO, fill, maps_for, scanned
 from tests.files.sites import manifest
 
 OUR_MAP = encode_png(MASK, signed=True)
 
 
 def pairs(root, *arguments):
-    rows = scan(str(root), *arguments).table.to_pylist()
-    assert not any(row["problem"] for row in rows)
+    rows = scanned(str(root), *arguments).table.to_pylist()
+    assert not any(row["image_problem"] for row in rows)
     return {row["name"]: row["mask"] and row["mask"].removeprefix(f"{root}/") for row in rows}
 
 
@@ -35,7 +34,7 @@ def test_a_rows_name_depends_on_that_row_alone(tmp_path):
     fill(tmp_path, ["c.jpg", *(f"set/{path}" for path in paths[:-1])])
 
     def names(rows):
-        return scan(manifest(tmp_path / "set", rows)).table["name"].to_pylist()
+        return scanned(manifest(tmp_path / "set", rows)).table["name"].to_pylist()
 
     expected = [*paths[:3], "b.jpg", "c.jpg"]
     assert [name for path in paths for name in names([path])] == expected == names(paths[::-1])
@@ -61,7 +60,7 @@ def test_masks_and_maps_need_not_repeat_the_folders_that_all_names_share(tmp_pat
     fill(tmp_path, photos, ["m/cats/a.png", "m/dogs/a.png"])
     expected = [f"{tmp_path}/m/{kind}/a.png" for kind in ("cats", "dogs")]
     assert list(pairs(manifest(tmp_path, photos), f"{tmp_path}/m").values()) == expected
-    assert match_files(photos, f"{tmp_path}/m")[0]["file"].to_pylist() == expected
+    assert [row["maps:m"] for row in maps_for(photos, f"{tmp_path}/m")] == expected
 
 
 @pytest.mark.parametrize("columns", [["image"], ["id", "image"]])
@@ -70,10 +69,10 @@ def test_an_empty_cell_fails_its_row(tmp_path, columns, form, row):
     fill(tmp_path, ["a.jpg", "b.jpg"])
     table = pd.DataFrame({"id": [1, 2, 3], "image": ["a.jpg", None, "b.jpg"]})[columns]
     getattr(table, f"to_{form}")(tmp_path / f"set.{form}", index=False)
-    found = scan(f"{tmp_path}/set.{form}").table
+    found = scanned(f"{tmp_path}/set.{form}").table
     assert found["name"].to_pylist() == ["a.jpg", "b.jpg", f"row {row} of set.{form}"]
     reason = f"Row {row} of the manifest names no image: add it"
-    assert found["problem"].to_pylist() == [None, None, reason]
+    assert found["image_problem"].to_pylist() == [None, None, reason]
 
 
 @pytest.mark.parametrize("folder", ["", "masks/", "maps/"])
@@ -85,7 +84,7 @@ def test_our_own_pictures_are_neither_masks_nor_images(location, folder):
     Folder(location).write(f"{folder}0_cutout.png", cutout)
     Folder(location).write(f"{folder}0_overlay.jpg", encode_jpeg(PHOTO, signed=True))
     assert pairs(location) == {f"{n}.jpg": None for n in range(9)}
-    assert scan(location).notes[0].endswith("): 11.")
+    assert scanned(location).findings.notes()[0].endswith("): 11.")
 
 
 def test_one_of_our_maps_among_true_masks_is_left_out_unless_it_is_asked_for(tmp_path):
@@ -100,7 +99,7 @@ def test_one_of_our_maps_among_true_masks_is_left_out_unless_it_is_asked_for(tmp
 def test_our_own_pictures_are_images_where_there_are_no_others(tmp_path):
     Folder(tmp_path).write("a.png", OUR_MAP)
     assert pairs(tmp_path) == {"a.png": None}
-    assert list_masks(str(tmp_path))["name"].to_pylist() == ["a.png"]
+    assert scanned(None, str(tmp_path)).table["name"].to_pylist() == ["a.png"]
 
 
 def test_a_map_that_is_signed_but_not_padded_is_no_mask(tmp_path):
@@ -122,7 +121,7 @@ def test_a_linked_folder_counts_once_under_its_real_name(tmp_path, masks):
     if masks == "masks/v2":
         link(tmp_path, masks__latest=masks)
     assert pairs(tmp_path) == pairs(tmp_path, f"{tmp_path}/masks") == {"v2/a.jpg": f"{masks}/a.png"}
-    assert len(list_masks(f"{tmp_path}/masks")) == 1
+    assert len(scanned(None, f"{tmp_path}/masks").table) == 1
 
 
 def test_a_linked_file_counts_once_but_equal_files_in_an_annex_do_not(tmp_path):

@@ -1,0 +1,154 @@
+"""Scanning a source of any size on many workers, each of which holds one piece at a time.
+
+Files whose names could match have the same core, such as "a" for "A.jpg" and "a_mask.png". The
+listings are spilled by the hash of the core, so each part of the spill can be scanned on its own.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from storage.arrow import from_numpy
+from storage.datasets import words
+from storage.datasets.findings import Findings
+from storage.datasets.folders import Walk
+from storage.datasets.listing import File
+from storage.datasets.manifest_formats import Row
+from storage.datasets.poll import Poll, settle
+from storage.datasets.scanning import Dataset, Scan, Source
+from storage.errors import BadInput
+from storage.folder import Folder
+from storage.folder.locations import file_name, split_name
+from storage.parts import PLACE, SortedFile, Spill, all_parts, depth_for
+
+Value = TypeVar("Value")
+
+_TAG = re.compile(r"~[0-9a-f]{12}")
+
+
+class OnWorkers(Protocol):
+    """Makes some calls, under a name that says what they do, and gives their results in order."""
+
+    def __call__(self, name: str, calls: Sequence[Callable[[], Value]], /) -> list[Value]: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Piece:
+    """A share of a source's images, which may be empty. It is small, and pickles."""
+
+    count: int
+    findings: Findings
+    rows: Spill
+
+    def scan(self) -> Dataset:
+        """Its rows of the table that `Source.scan` gives."""
+        return Dataset(self.rows.read("").drop_columns(PLACE), self.findings)
+
+
+def split(source: Source, scratch: Folder, on_workers: OnWorkers, most_files: int) -> list[Piece]:
+    """Scans a source in pieces of about `most_files` files or fewer, and keeps them in `scratch`.
+
+    The caller does nothing for each file, and deletes `scratch` once the pieces have been read.
+    """
+    spill, walks = Spill(scratch), source.walks()
+    cores = _Cores((), has_tags=bool(source.masks or source.maps))
+    calls = [partial(_list, walk, spill, cores, most_files) for walk in walks.values()]
+    listed = dict(zip(walks, on_workers("list", calls), strict=True))
+    parts = all_parts(depth_for(max(sum(each.count for each in listed.values()), 1), most_files))
+    while True:
+        polls, outcomes = _scan_until_agreed(source, listed, parts, on_workers)
+        if not (new := [affix for affix in polls[0].affixes if affix not in cores.affixes]):
+            break
+        cores = replace(cores, affixes=[*cores.affixes, *new])
+        for role, each in listed.items():
+            files = on_workers("list", [partial(_respill, each, part, cores) for part in parts])
+            listed[role] = replace(each, spill=spill.having(files))
+    if errors := [outcome for outcome in outcomes if isinstance(outcome, BadInput)]:
+        raise errors[0]
+    return [outcome for outcome in outcomes if isinstance(outcome, Piece)]
+
+
+@dataclass(frozen=True)
+class _Cores:
+    affixes: words.Affixes  # that matching has found, as in "a_HS.png"
+    has_tags: bool  # whether files may be named after the hash that tells equal names apart
+
+    def places(self, paths: Iterable[str]) -> pa.Array:
+        files: Iterable[str] = (file_name(*split_name(path)) for path in paths)
+        if self.has_tags:
+            files = (_TAG.sub("", file) for file in files)
+        cores = (words.core(self.affixes, file).encode(errors="replace") for file in files)
+        return from_numpy(np.fromiter(map(xxh3_64_intdigest, cores), np.uint64))
+
+
+@dataclass(frozen=True, repr=False)
+class _Listed:
+    walk: Walk
+    spill: Spill
+    count: int
+
+    def entries(self, part: str) -> list[Any]:
+        columns = self.spill.read(part).drop_columns(PLACE).columns
+        rows = zip(*(column.to_pylist() for column in columns), strict=True)
+        return list(map(self.walk.kind._make, rows))
+
+
+def _list(walk: Walk, spill: Spill, cores: _Cores, most_files: int) -> _Listed:
+    files: list[SortedFile] = []
+    entries, count = iter(walk), 0
+    while (chunk := list(islice(entries, most_files))) or not files:
+        files.append(_write(spill, walk, chunk, cores))
+        count += len(chunk)
+    return _Listed(walk, spill.having(files), count)
+
+
+def _respill(listed: _Listed, part: str, cores: _Cores) -> SortedFile:
+    return _write(listed.spill, listed.walk, listed.entries(part), cores)
+
+
+def _write(spill: Spill, walk: Walk, entries: Sequence[File | Row], cores: _Cores) -> SortedFile:
+    kinds = {str: pa.string(), int: pa.int64(), bytes: pa.binary(), bool: pa.bool_()}
+    columns = {
+        name: pa.array([entry[at] for entry in entries], kinds[kind])
+        for at, (name, kind) in enumerate(walk.kind.__annotations__.items())
+    }
+    places = cores.places(map(walk.location, entries))
+    return spill.write(pa.table(columns | {PLACE: places}))
+
+
+def _scan_until_agreed(
+    source: Source, listed: Mapping[str, _Listed], parts: Sequence[str], on_workers: OnWorkers
+) -> tuple[list[Poll], list[Piece | BadInput]]:
+    settled: list[Any] = []
+    scanned: dict[int, tuple[Poll, Piece | BadInput]] = {}
+    pending = list(range(len(parts)))
+    while pending:
+        calls = [partial(_scan, source, listed, parts[at], tuple(settled)) for at in pending]
+        scanned.update(zip(pending, on_workers("scan", calls), strict=True))
+        pending = settle(polls := [poll for poll, _ in scanned.values()], settled)
+    return polls, [outcome for _, outcome in scanned.values()]
+
+
+def _scan(
+    source: Source, listed: Mapping[str, _Listed], part: str, settled: Sequence[Any]
+) -> tuple[Poll, Piece | BadInput]:
+    """An error is returned, since it may follow from a wrong guess."""
+    poll = Poll(settled)
+
+    def read(role: str) -> tuple[Walk, list[Any]]:
+        return listed[role].walk, listed[role].entries(part)
+
+    try:
+        dataset = Scan(source, read, poll, is_first=not part.strip("0")).dataset()
+    except BadInput as error:
+        return poll, error
+    spill, count = replace(next(iter(listed.values())).spill, files=()), len(dataset.table)
+    file = spill.write(dataset.table.append_column(PLACE, from_numpy(np.zeros(count, np.uint64))))
+    return poll, Piece(count, dataset.findings, spill.having([file]))
