@@ -1,4 +1,4 @@
-"""What every user's model shares: loading once in each process, and a checked result."""
+"""Where every model is loaded, once in each process, and called, with a checked result."""
 
 import threading
 from collections.abc import Callable
@@ -24,11 +24,13 @@ class Model:
     Attributes:
         fingerprint: Covers the code, the weights and the parameters.
         load: Holds all that it needs, since a worker may see none of the user's files.
+        origin: Tells apart loaded models that are alike but may open other files by themselves.
     """
 
     name: str
     fingerprint: str
     load: Callable[[], Predictor] = field(compare=False)
+    origin: str = ""
 
     def stage(self, image: Stage) -> Stage:
         return Stage(self.name, self, (image,), fingerprint=self.fingerprint)

@@ -12,10 +12,9 @@ import numpy as np
 from annotated_types import Ge, Gt, Le
 
 from saliency_tasks.arrays import ROUNDING_SLACK, Array, Image, resize
-from saliency_tasks.models.files import Snapshot, absolute, mirrored
 from saliency_tasks.models.model import Model
 from saliency_tasks.models.pretrained import DINOV2, dinov2_weights
-from saliency_tasks.models.scratch import Scratch
+from saliency_tasks.models.snapshot import Copy, Snapshot, absolute
 from saliency_tasks.stage import Stage
 
 Side: TypeAlias = Annotated[int, Ge(1), Le(8192)]
@@ -69,7 +68,7 @@ def build(
     backbone: str | None = None,
 ) -> Stage:
     """The stage of an ONNX file, which is loaded at once so that a mistake shows before a run."""
-    path = absolute(Path(file).expanduser())
+    path = absolute(file)
     if not path.is_file():
         raise ValueError(f"the model's file does not exist: {path}")
     if not (files := _files(path)).is_current():
@@ -98,9 +97,8 @@ def _load_snapshot(
     files: Snapshot, name: str, backbone: str | None, settings: _Settings
 ) -> "Network":
     graph, *_ = files.contents
-    scratch = Scratch()  # the session holds or maps all that it needs, so the files may go
-    files.unpack(scratch.path)
-    return Network(mirrored(graph, scratch.path), name, backbone, settings)
+    copy = Copy(files)  # the session holds or maps all that it needs, so the files may go
+    return Network(copy.locate(graph), name, backbone, settings)
 
 
 def _session(path: Path, name: str, backbone: str | None) -> Any:

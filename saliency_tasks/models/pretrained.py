@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array
-from saliency_tasks.models.files import digest_of
+from saliency_tasks.models.snapshot import digest_of
 
 FILE = "model.safetensors"
 

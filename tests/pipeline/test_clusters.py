@@ -34,7 +34,7 @@ from tests.servers import free_ports
 SLOW_MODEL = """
 import time
 
-def predict(image):
+def predict(image, weights):
     time.sleep(0.3)
     return image[..., 0]
 """
@@ -123,7 +123,8 @@ def test_a_run_gives_the_local_scores_and_leaves_the_cluster_running(cluster, jo
 def test_workers_that_live_on_keep_no_copy_of_a_model(cluster, job, tmp_path, interrupted):
     (temporary := tmp_path / "tmp").mkdir()
     (tmp_path / "mine.py").write_text(SLOW_MODEL)
-    job["methods"] = [f"{tmp_path}/mine.py:predict"]
+    (tmp_path / "net.pt").write_text("weights")
+    job["methods"] = [f"{tmp_path}/mine.py:predict:weights={tmp_path}/net.pt"]
 
     def interrupt_once_loaded():
         eventually(lambda: any(temporary.iterdir()))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import cloudpickle
@@ -28,7 +29,7 @@ LOADERS = {
     "late import": "def level():\n from parts import helper\n return helper.level()",
 }
 HEAD = "import numpy as np\nfrom functools import cache\nfrom pathlib import Path\n"
-PREDICT = "\ndef predict(image):\n return np.full(image.shape[:2], level(), np.uint8)\n"
+PREDICT = "\ndef predict(image, needs=None):\n return np.full(image.shape[:2], level(), np.uint8)\n"
 
 NOTEBOOK = """
 import dataclasses, enum, functools, threading
@@ -86,10 +87,11 @@ def python(script, *arguments, **environment):
     return result.stdout.split()
 
 
-def on_bare_worker(home, pickles):
-    """The first pixel of each stage's map, in a process that starts after the files are gone."""
+def on_worker(home, pickles, *, bare=True):
+    """The first pixel of each stage's map, in a process elsewhere. A bare one lacks the files."""
     os.chdir(home.parent)
-    shutil.rmtree(home)
+    if bare:
+        shutil.rmtree(home)
     Path("stages").write_bytes(pickle.dumps((pickles, PIXELS)))
     script = """
 import pickle
@@ -156,17 +158,61 @@ def test_models_with_equal_file_names_run_side_by_side_on_a_bare_worker(home):
     for level, loader in enumerate(LOADERS):
         write_model(loader)
         np.save("weights.npy", level)
-        pickles += [cloudpickle.dumps(stage(method)) for method in ("mine.py", "mine:predict")]
-    assert on_bare_worker(home, pickles) == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+        for method in ("mine.py", "mine:predict"):
+            pickles.append(cloudpickle.dumps(stage(method, needs="weights.npy")))
+    assert on_worker(home, pickles) == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_a_worker_that_shares_the_disk_finds_files_that_were_not_sent(home, loader):
+    write_model(loader)
+    assert on_worker(home, [cloudpickle.dumps(stage("mine.py"))], bare=False) == [10]
+
+
+@pytest.mark.parametrize("secrets", [".env", "settings.ini", "net/.env"])
+@pytest.mark.parametrize("form", ["mine.py", "mine:predict", "live"])
+def test_a_file_that_a_model_only_reads_is_hashed_but_never_sent(home, form, secrets):
+    write("net/config.json", "part of the weights")
+    write("mine.py", f"{HEAD}def level(): return len(open({secrets!r}).read()){PREDICT}")
+    method = runpy.run_path("mine.py", run_name="cell")["predict"] if form == "live" else form
+    recipes = set()
+    for secret in ("KEY=HUSH1", "KEY=HUSH2"):
+        write(secrets, secret)
+        built = stage(method, needs="net")
+        assert built(PIXELS)[0, 0] == len(secret)
+        assert b"part of the weights" in (sent := cloudpickle.dumps(built))
+        assert b"HUSH" not in sent
+        recipes.add(built.recipe)
+    assert len(recipes) == 2
+
+
+@pytest.mark.parametrize("form", ["absolute", "relative", "in a list"])
+def test_a_bare_worker_finds_a_path_among_the_parameters(home, form):
+    source = "def predict(image, at):\n return np.full((6, 9), np.load(np.ravel(at)[0]), np.uint8)"
+    write("mine.py", HEAD + source)
+    path = "weights.npy" if form == "relative" else str(home / "weights.npy")
+    built = stage("mine.py", at=[path] if form == "in a list" else path)
+    assert on_worker(home, [cloudpickle.dumps(built)]) == [10]
+
+
+def test_a_loaded_model_leaves_the_imported_modules_alone(home, monkeypatch):
+    source = "import sys\ndef level(): return sys.modules.get('marker') is not None"
+    write("mine.py", HEAD + source + PREDICT)
+    write("marker.py", "")
+    monkeypatch.syspath_prepend(home)
+    import_module("marker")
+    built = stage("mine.py")
+    assert [built(PIXELS)[0, 0] for _ in range(3)] == [0, 1, 1]  # it may load on its first image
+    del sys.modules["marker"]
 
 
 @pytest.mark.parametrize("ending", ["", "os._exit(0)", "os.killpg(0, 9)"])
 def test_the_copy_of_a_models_files_goes_however_its_process_ends(home, tmp_path, ending):
-    write_model("beside")
+    write("mine.py", "def predict(image, weights): return image[..., 0]")
     (temporary := tmp_path / "tmp").mkdir()
     script = f"""
 import os, numpy, saliency_tasks
-saliency_tasks.detect(numpy.zeros((2, 2, 3), "uint8"), "mine.py")
+saliency_tasks.detect(numpy.zeros((2, 2, 3), "uint8"), "mine.py", weights="weights.npy")
 print(*os.listdir(os.environ["TMPDIR"]), flush=True)
 {ending}
 """
@@ -193,10 +239,10 @@ class Net:
     assert built == stage("mine.py:Net", weights=home / "weights.npy", times=3, tag="12")
     with pytest.raises(ValueError, match="did you mean 'times'"):
         stage("mine.py:Net:weights=weights.npy,time=3")
-    assert on_bare_worker(home, [cloudpickle.dumps(built)]) == [32]
+    assert on_worker(home, [cloudpickle.dumps(built)]) == [32]
 
 
-def test_a_notebooks_object_has_one_recipe_in_any_process_and_travels_whole(home):
+def test_a_notebooks_object_has_one_recipe_in_any_process_and_takes_its_modules_along(home):
     write("helper.py", "def offset(): return 100")
     script = f"""{NOTEBOOK}
 import cloudpickle
@@ -206,7 +252,8 @@ print(built.recipe, build_method(net, Stage("image")).recipe, cloudpickle.dumps(
 """
     first, second = (python(script, PYTHONHASHSEED=seed) for seed in "12")
     assert len({*first[:2], *second[:2]}) == 1
-    assert on_bare_worker(home, [bytes.fromhex(first[2])]) == [116]
+    Path("helper.py").unlink()
+    assert on_worker(home, [bytes.fromhex(first[2])], bare=False) == [116]
 
 
 def test_a_live_objects_recipe_follows_all_that_it_uses(home, monkeypatch):
@@ -229,6 +276,7 @@ def test_a_live_objects_recipe_follows_all_that_it_uses(home, monkeypatch):
     assert stage(net).recipe == recipes[-1]
     assert len(set(recipes)) == 5
     assert pickle.loads(cloudpickle.dumps(stage(net)))(PIXELS)[0, 0] == 75
+    assert type(net).__call__.__globals__ is names  # loading the copy left the class alone
     del sys.modules["helper"]
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from saliency_tasks.models.files import digest_of
 from saliency_tasks.models.model import Model
 from saliency_tasks.models.onnx import EIGHT_BIT_ROUNDING, Network
 from saliency_tasks.models.pretrained import DINOV2
+from saliency_tasks.models.snapshot import digest_of
 from saliency_tasks.stage import Stage
 
 
