@@ -1,8 +1,10 @@
-"""Arrow columns on plain buffers. Arrow's own converters import pandas, which takes 0.3 s."""
+"""Conversions between Arrow and NumPy or Python that leave pandas unloaded.
 
-from array import array
+`pa.array`, `pa.scalar` and `to_numpy` all import it, which costs each process 0.2 s and 40 MB.
+"""
+
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,39 +15,16 @@ from numpy.typing import NDArray
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 _CHUNK = 4096
-_POOL = pa.system_memory_pool()  # reuses what NumPy has freed, which Arrow's own pool cannot
-
-
-class Texts:
-    """A column of text that grows by appending."""
-
-    def __init__(self) -> None:
-        self._bytes, self._offsets = bytearray(), array("i", [0])
-        self._nulls = array("i")
-
-    def append(self, text: str | None) -> None:
-        if text is None:
-            self._nulls.append(len(self._offsets) - 1)
-        else:
-            self._bytes += text.encode()
-        self._offsets.append(len(self._bytes))
-
-    def __iter__(self) -> Iterator[str]:
-        return (self._bytes[start:stop].decode() for start, stop in pairwise(self._offsets))
-
-    def finish(self) -> pa.Array:
-        valid = np.ones(len(self._offsets) - 1, bool)
-        valid[np.asarray(self._nulls)] = False
-        buffers = [_bitmap(valid), pa.py_buffer(self._offsets), pa.py_buffer(self._bytes)]
-        return pa.Array.from_buffers(pa.string(), len(valid), buffers)
 
 
 def from_texts(texts: Iterable[str | None], codes: NDArray[Any] | None = None) -> pa.Array:
     """`texts`, or `texts[code]` for each code."""
-    column = Texts()
-    for text in texts:
-        column.append(text)
-    return column.finish() if codes is None else take(column.finish(), codes)
+    encoded = [None if text is None else text.encode() for text in texts]
+    offsets = np.array([0, *accumulate(len(text or b"") for text in encoded)], np.int32)
+    valid = _bitmap(np.array([text is not None for text in encoded], bool))
+    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(b"".join(filter(None, encoded)))]
+    column = pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+    return column if codes is None else take(column, codes)
 
 
 def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
@@ -91,11 +70,7 @@ def take(column: Column, rows: NDArray[Any]) -> Column:
     if isinstance(column, pa.ChunkedArray) and valid.any():  # Arrow would join all its chunks
         first = int(rows[valid].min())
         column, rows = column[first : int(rows.max()) + 1], rows - first
-    return pc.take(column, from_numpy(rows, valid), memory_pool=_POOL)
-
-
-def sort_order(column: pa.Array) -> NDArray[np.int32]:
-    return np.from_dlpack(pc.sort_indices(column, memory_pool=_POOL)).astype(np.int32)
+    return pc.take(column, from_numpy(rows, valid))
 
 
 def _bitmap(flags: NDArray[np.bool_]) -> pa.Buffer:

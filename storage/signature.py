@@ -4,11 +4,6 @@ They name the program in a comment near their start. The comment is padded so th
 leaves a fixed remainder. A listing then rules out all but 0.4% of other files, which stay unopened.
 """
 
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
 PNG_SIGNATURE = b"Software\0saliency"
 JPEG_SIGNATURE = b"Written by saliency"
 _MODULUS, _REMAINDER = 251, 97  # prime, so that uncompressed pictures share no such remainder
@@ -20,8 +15,8 @@ def padded(signature: bytes, other_bytes: int) -> bytes:
     return signature + b" " * ((_REMAINDER - other_bytes - len(signature)) % _MODULUS)
 
 
-def may_be_signed(sizes: NDArray[Any]) -> NDArray[np.bool_]:
-    return sizes % _MODULUS == _REMAINDER
+def may_be_signed(size: int) -> bool:
+    return size % _MODULUS == _REMAINDER
 
 
 def is_signed(data: bytes) -> bool:

@@ -3,11 +3,11 @@
 `scanning` takes these steps, for a whole source or for each of its `pieces`:
 
 1. `folders`, or `manifest` with `manifest_formats`, lists the files.
-2. `layouts` tells the masks from the images, and `aliases` drops what links list twice.
+2. `layouts` tells the masks from the images, and drops what links list twice.
 3. `matching` pairs them.
 4. `naming` gives each image the name under which it is reported.
 
-All of them judge names by `words`, and keep files in the columns of `listing` and `rows`.
+All of them judge names by `words`. Pieces agree on decisions by a `poll`, and add up `findings`.
 """
 
 from storage.datasets.findings import Findings

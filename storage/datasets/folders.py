@@ -1,15 +1,12 @@
 """Listing the pictures in a folder, under a URL prefix or in a zip archive."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from storage.arrow import from_numpy
 from storage.datasets import words
 from storage.datasets.findings import Findings
-from storage.datasets.listing import File, Listing, paths_of, stamp
 from storage.datasets.poll import Poll
 from storage.errors import BadInput
 from storage.folder import Entry, Folder, archive, stat_file
@@ -20,6 +17,24 @@ OUTPUT_MARKER = ".saliency-output"
 _UNREMARKABLE = {  # extensions that are left out without a note
     *("db", "ini", "txt", "md", "html", "csv", "json", "xml", "toml", "lst", "mat", "parquet")
 }
+
+
+class File(NamedTuple):
+    """Its URL is the root of its listing, then `folder` ("" or ending in "/"), then `name`."""
+
+    folder: str
+    name: str
+    size: int = 0
+    version: str = ""
+    problem: str = ""  # why it cannot be used
+    is_link: bool = False
+
+    @property
+    def path(self) -> str:
+        return self.folder + self.name
+
+
+Files = list[File]
 
 
 class Walk:
@@ -57,12 +72,12 @@ class Walk:
     def location(self, entry: Any) -> str:
         return self.root + entry.path
 
-    def listing(self, files: Sequence[File], poll: Poll) -> Listing:
-        """Of some files that it has yielded. Members of a zip give way to their unpacked copies."""
+    def kept(self, files: Files, poll: Poll) -> Files:
+        """Some of its files, less earlier outputs and members of zips that lie unpacked."""
         if self.outputs:
             files = [file for file in files if not self._is_output(file.path)]
         if self._archives:
-            unpacked = {file[:2] for file in files if archive.split_member(file.path)[1] is None}
+            unpacked = {(file.path, file.size) for file in files if "!/" not in file.folder}
             files = [file for file in files if unpacked.isdisjoint(_if_unpacked(file))]
         if not poll.any(files):
             if not is_url(self.url) and not os.path.exists(self.url):  # noqa: PTH110
@@ -70,24 +85,18 @@ class Walk:
             advice = "check the path, which should hold JPEG, PNG, TIFF, BMP, WebP, GIF or HEIC"
             error = f"No pictures in {without_secrets(self.url)}: {advice} files."
             raise BadInput(" ".join([error, *self.findings.notes()]))
-        return Listing(
-            self.root,
-            paths_of(file.path for file in files),
-            from_numpy(np.frombuffer(b"".join(file.stamp for file in files), "V16")),
-            from_numpy(np.array([file.size for file in files], np.int64)),
-            {row: file.problem for row, file in enumerate(files) if file.problem},
-            [row for row, file in enumerate(files) if file.is_link],
-        )
+        return files
 
-    def _file(self, name: str, entry: Entry, problem: str = "") -> File:
+    def _file(self, path: str, entry: Entry, problem: str = "") -> File:
         try:
-            stamped = stamp(self.root + name, entry.size, entry.version)
+            (self.root + path).encode()
         except UnicodeEncodeError:
             if not self.root.isprintable():
                 raise BadInput(f"The path {self.root!a} is not UTF-8: rename it") from None
-            readable = os.fsencode(name).decode(errors="backslashreplace")
-            return self._file(readable, entry, "Its name is not UTF-8: rename the file")
-        return File(name, entry.size, stamped, problem, entry.is_link)
+            path = os.fsencode(path).decode(errors="backslashreplace")
+            problem = "Its name is not UTF-8: rename the file"
+        folder, name = split_name(path)
+        return File(sys.intern(folder), name, entry.size, entry.version, problem, entry.is_link)
 
     def _pictures(self, entries: Iterable[Entry], prefix: str = "") -> Iterator[File]:
         folder, left_out = "", False
@@ -132,6 +141,27 @@ class Walk:
 
     def _is_output(self, path: str) -> bool:
         return bool(self.outputs) and not self.outputs.isdisjoint(_ancestors(path))
+
+
+def folders_of(files: Iterable[File]) -> set[str]:
+    return {file.folder for file in files}
+
+
+def without_aliases(root: str, files: Files) -> Files:
+    """Of several ways to one folder by symbolic links, keeps its real one or else the first."""
+    if is_url(root):
+        return files
+    real_root = real_path(root).rstrip("/")
+    real = {folder: real_path(root + folder) for folder in folders_of(files)}
+    chosen: dict[str, str] = {}
+    for folder in sorted(real, key=lambda at: (f"{real_root}/{at}" != f"{real[at]}/", at)):
+        chosen.setdefault(real[folder], folder)
+    return [file for file in files if chosen[real[file.folder]] == file.folder]
+
+
+def real_path(path: str) -> str:
+    file, member = archive.split_member(path)
+    return os.path.realpath(file) + ("" if member is None else f"!/{member}".removesuffix("/"))
 
 
 def _if_unpacked(file: File) -> list[tuple[str, int]]:

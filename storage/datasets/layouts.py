@@ -4,80 +4,94 @@ Names decide where they can. A few files are opened only where a folder of plain
 have the same names: "a.png" beside "a.jpg", "face_mask.jpg", or a folder "Mustang GT".
 """
 
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection
 from functools import partial
+from itertools import compress
 from operator import lt
+from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
-
-from storage.arrow import sort_order, take
 from storage.datasets import words
-from storage.datasets.aliases import match_once, without_repeats
 from storage.datasets.findings import EXAMPLE, Findings
-from storage.datasets.listing import Listing, Paths
-from storage.datasets.matching import Match, match_across, match_beside
+from storage.datasets.folders import File, Files, folders_of, real_path, without_aliases
+from storage.datasets.matching import Match, match_across, match_beside, match_once
 from storage.datasets.poll import Poll
-from storage.datasets.rows import NONE, Rows, where
 from storage.errors import BadInput
 from storage.folder.inputs import read_input, read_start
 from storage.overlap import overlapped
 from storage.signature import HEAD_BYTES, is_signed, may_be_signed
 
-Flags = NDArray[np.bool_]
 
-_JPEG = f"(?i)\\.(?:{'|'.join(words.JPEG_EXTENSIONS)})$"
-_LOOKS = 3
-
-
-@dataclass
-class Layout:
-    images: Paths
-    masks: Paths
+class Layout(NamedTuple):
+    images: Files
+    masks: Files
     match: Match
     findings: Findings
 
 
-def find_layout(listing: Listing, poll: Poll) -> Layout:
-    is_ours = _written_by_us(listing)
-    ours, paths = listing.paths[is_ours], listing.paths[~is_ours]
-    is_mask = _in_mask_folders(replace(listing, paths=paths), poll)
-    is_mask[~is_mask] = _beside_images(listing, paths[~is_mask], poll)
-    masks, images = paths[is_mask], paths[~is_mask]
-    images = images[~_named(images, r"(?i)\.npy$")]
-    findings = Findings()
+def find_layout(root: str, files: Files, poll: Poll) -> Layout:
+    suspects, findings = [file for file in files if may_be_signed(file.size)], Findings()
+    ours = list(compress(suspects, overlapped(root, _is_signed, (root + f.path for f in suspects))))
+    files = _less(files, ours)
+    masks = _in_mask_folders(root, files, poll)
+    masks += _beside_images(root, _less(files, masks), poll)
+    images = [file for file in _less(files, masks) if words.extension(file.name) != "npy"]
     if poll.any(images):
-        findings.note(f"Pictures left out that saliency wrote ({EXAMPLE})", len(ours), ours.texts())
+        note = f"Pictures left out that saliency wrote ({EXAMPLE})"
+        findings.note(note, len(ours), (file.path for file in ours))
     else:  # earlier results may be a run's images, but never its ground truth
         images = ours
     extra = _beside_image_folders(images, masks, poll)
     note = f"Pictures left out beside the image folder ({EXAMPLE})"
-    findings.note(note, extra.sum(), images[extra].texts())
-    once = without_repeats(listing, images := images[~extra], masks, poll)
-    findings.note("Images left out that are links to others", len(images) - len(once))
-    masks, match = match_once([once], listing, masks, poll)
-    findings.note("Masks that belong to no image", len(masks) - len(match))
-    return Layout(once, masks, match, findings)
+    findings.note(note, len(extra), (file.path for file in extra))
+    repeats = _repeats(root, images := _less(images, extra), masks, poll)
+    findings.note("Images left out that are links to others", len(repeats))
+    masks, match = match_once([images := _less(images, repeats)], root, masks, poll)
+    findings.note("Masks that belong to no image", len(masks) - sum(map(bool, match)))
+    return Layout(images, masks, match, findings)
 
 
-def _beside_image_folders(images: Paths, masks: Paths, poll: Poll) -> Flags:
+def _less(files: Files, others: Collection[File]) -> Files:
+    unwanted = set(others)
+    return [file for file in files if file not in unwanted] if others else files
+
+
+def _beside_image_folders(images: Files, masks: Files, poll: Poll) -> Files:
     """Where a folder holds one folder of images and one of masks, all else is previews or maps."""
-    of_masks = {_split_at_masks(folder)[0] for folder in masks.used_folders() if _mask_name(folder)}
-    of_images = [_image_homes(folder) for folder in images.used_folders()]
-    if not (poll.any(of_masks) and poll.any(any(of_images)) and poll.any(not all(of_images))):
-        return np.zeros(len(images), bool)
-    homes = poll.union(of_masks) & poll.union({home for homes in of_images for home in homes})
-    return images.within(lambda folder: _is_extra(folder, homes))
+    with_masks = {home for home, name in map(_split_at_masks, folders_of(masks)) if name}
+    above = {folder: _above_image_folders(folder) for folder in folders_of(images)}
+    with_images = {home for homes in above.values() for home in homes}
+    others = {folder: tuple(words.plain_parts(folder)) for folder in above if not above[folder]}
+    if not (poll.any(with_masks) and poll.any(with_images) and poll.any(others)):
+        return []
+    homes = poll.union(with_masks) & poll.union(with_images)
+    extra = {
+        at for at, path in others.items() if any(path[:n] in homes for n in range(len(path) + 1))
+    }
+    return [file for file in images if file.folder in extra]
 
 
-def _written_by_us(listing: Listing) -> Flags:
-    paths = listing.paths
-    is_ours = may_be_signed(np.from_dlpack(listing.sizes)[paths.rows])
-    urls = (listing.root + folder + file for folder, file in paths[is_ours])
-    is_ours[where(is_ours)] = list(overlapped(listing.root, _is_signed, urls))
-    return is_ours
+def _repeats(root: str, images: Files, masks: Files, poll: Poll) -> set[File]:
+    """The images that are others by another path, and have no mask of their own."""
+    repeats = {*_less(images, without_aliases(root, images)), *_links_to_others(root, images, poll)}
+    if poll.any(masks) and poll.any(repeats):
+        masks = without_aliases(root, masks)
+        taken = {fit[:1] for fit in match_across(_less(images, repeats), masks, poll)} | {()}
+        has_own = (fit[:1] not in taken for fit in match_across(images, masks, poll))
+        repeats.difference_update(compress(images, has_own))
+    return repeats
+
+
+def _links_to_others(root: str, files: Files, poll: Poll) -> Files:
+    """Links to one file elsewhere stay, since DVC and git-annex keep equal files only once."""
+    links = [file for file in files if file.is_link]
+    if not (poll.any(links) and poll.any(len(links) < len(files))):
+        return []
+    real = {folder: real_path(root + folder) for folder in folders_of(files)}
+    plain = {f"{real[file.folder]}/{file.name}" for file in files if not file.is_link}
+    targets = {link: real_path(root + link.path) for link in links}
+    listed = poll.union(plain & poll.union(targets.values()))
+    return [link for link in links if targets[link] in listed]
 
 
 def _is_signed(url: str) -> bool:
@@ -87,59 +101,53 @@ def _is_signed(url: str) -> bool:
         return False
 
 
-def _in_mask_folders(listing: Listing, poll: Poll) -> Flags:
+def _in_mask_folders(root: str, files: Files, poll: Poll) -> Files:
     """A folder's name is believed, unless its files are JPEGs or belong to no image."""
-    paths = listing.paths
-    names = {folder: _mask_name(folder) for folder in paths.folders}
-    is_mask = paths.within(lambda folder: bool(names[folder]))
-    others = paths[~is_mask]
-    for name in sorted(poll.union({names[folder] for folder in paths.used_folders()} - {""})):
-        in_group = paths.within({folder for folder in names if names[folder] == name}.__contains__)
-        group = paths[in_group]
+    names = {folder: _split_at_masks(folder)[1] for folder in folders_of(files)}
+    groups, masks = defaultdict(list), []
+    for file in files:
+        groups[names[file.folder]].append(file)
+    for name in sorted(poll.union(set(groups) - {""})):
+        group = groups[name]
+        jpeg_lead = sum(1 if words.is_jpeg(file.name) else -1 for file in group)
         sample = group[:: max(1, len(group) // 100)]
-        is_jpeg = poll.ask(2 * int(_named(group, _JPEG).sum()) - len(group), partial(lt, 0))
-        if is_jpeg or not poll.any(match_across(others, sample, Poll())):
-            is_mask[in_group] = poll.any(_look_like_masks(listing, group).any())
-    return is_mask
+        is_believed = not poll.ask(jpeg_lead, partial(lt, 0)) and poll.any(
+            any(match_across(groups[""], sample, Poll()))
+        )
+        if is_believed or poll.any(_like_masks(root, group)):
+            masks += group
+    return masks
 
 
-def _beside_images(listing: Listing, paths: Paths, poll: Poll) -> Flags:
-    """Which are masks among their images, as "a_mask.png" or as "a.png" beside "a.jpg"."""
-    has_affix, is_jpeg = _named(paths, words.MASK_AFFIX), _named(paths, _JPEG)
-    is_mask = np.zeros(len(paths), bool)
-    for is_image, is_candidate in ((~has_affix, has_affix), (is_jpeg & ~has_affix, ~is_jpeg)):
-        candidates = where(is_candidate & ~is_mask)
-        if not (poll.any(len(candidates)) and poll.any(is_image.any())):
-            continue
-        match = match_beside(paths[is_image], paths[candidates])
-        found = np.union1d(match.chosen, match.rival)
-        paired = candidates[found[found != NONE]]
-        is_mask[paired] = _look_like_masks(listing, paths[paired])
-        # Where masks lie among images, so may some whose image is gone.
-        if poll.any(len(single := np.setdiff1d(candidates, paired))):
-            folders = poll.union(paths[is_mask].used_folders())
-            single = single[paths[single].within(folders.__contains__)]
-            is_mask[single] = _look_like_masks(listing, paths[single])
-    return is_mask
+def _beside_images(root: str, files: Files, poll: Poll) -> Files:
+    """The masks among their images, as "a_mask.png" or as "a.png" beside "a.jpg"."""
+    marked = [file for file in files if words.MASK_NAME.search(file.name)]
+    jpegs = [file for file in files if words.is_jpeg(file.name)]
+    masks: Files = []
+    for images, others in (
+        (_less(files, marked), marked),
+        (_less(jpegs, marked), _less(files, jpegs)),
+    ):
+        if poll.any(candidates := _less(others, masks)) and poll.any(images):
+            paired = {file for fit in match_beside(images, candidates) for file in fit}
+            masks += _like_masks(root, paired)
+            # Where masks lie among images, so may some whose image is gone.
+            if poll.any(single := _less(candidates, paired)):
+                folders = poll.union(folders_of(masks))
+                masks += _like_masks(root, [file for file in single if file.folder in folders])
+    return masks
 
 
-def _look_like_masks(listing: Listing, paths: Paths) -> Flags:
-    """Opens a few files, and more only where those disagree."""
-    if not paths:
-        return np.zeros(0, bool)
-    order = sort_order(take(paths.files, paths.rows))
-    order = order[np.argsort(paths.folder_of[paths.rows[order]], kind="stable")]
-    verdicts = np.empty(len(paths), bool)
-    pending: list[Rows] = [order]
-    while pending:
-        part = pending.pop()
-        sample = np.unique(part[np.linspace(0, len(part) - 1, _LOOKS).astype(int)])
-        seen = {_looks_like_mask(listing.root + paths.path(at)) for at in sample} - {None}
-        if len(seen) > 1:
-            pending += np.array_split(part, 2)
-        else:  # a file that cannot be read is what its name says
-            verdicts[part] = seen != {False}
-    return verdicts
+def _like_masks(root: str, files: Collection[File]) -> Files:
+    """Opens the first, middle and last file. Only where those disagree is each half judged."""
+    if not (files := sorted(files)):
+        return []
+    sample = {files[0], files[(len(files) - 1) // 2], files[-1]}
+    seen = {_looks_like_mask(root + file.path) for file in sample} - {None}
+    if len(seen) > 1:
+        half = (len(files) + 1) // 2
+        return _like_masks(root, files[:half]) + _like_masks(root, files[half:])
+    return [] if seen == {False} else files  # a file that cannot be read is what its name says
 
 
 def _looks_like_mask(url: str) -> bool | None:
@@ -152,12 +160,6 @@ def _looks_like_mask(url: str) -> bool | None:
         return None
 
 
-def _named(paths: Paths, pattern: str) -> Flags:
-    """Whether each file's name matches a regular expression."""
-    found = pc.match_substring_regex(paths.files, pattern).cast(pa.uint8())
-    return np.from_dlpack(found).view(bool)[paths.rows]
-
-
 def _split_at_masks(folder: str) -> tuple[tuple[str, ...], str]:
     """The folders above the first that is named for masks, and its name, or else ""."""
     parts = words.plain_parts(folder)
@@ -168,16 +170,6 @@ def _split_at_masks(folder: str) -> tuple[tuple[str, ...], str]:
     return tuple(parts), ""
 
 
-def _mask_name(folder: str) -> str:
-    return _split_at_masks(folder)[1]
-
-
-def _image_homes(folder: str) -> list[tuple[str, ...]]:
+def _above_image_folders(folder: str) -> list[tuple[str, ...]]:
     parts = words.plain_parts(folder)
     return [tuple(parts[:depth]) for depth, part in enumerate(parts) if words.names_images(part)]
-
-
-def _is_extra(folder: str, homes: frozenset[tuple[str, ...]]) -> bool:
-    parts = tuple(words.plain_parts(folder))
-    at_home = any(parts[:depth] in homes for depth in range(len(parts) + 1))
-    return at_home and not _image_homes(folder)

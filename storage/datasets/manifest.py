@@ -1,22 +1,16 @@
 """A manifest as a listing: the files that it names, with their sizes and stamps."""
 
-from array import array
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import islice, tee
+from itertools import compress, islice
 from unicodedata import normalize
 
-import numpy as np
-
-from storage.arrow import from_numpy
 from storage.datasets import words
-from storage.datasets.folders import Walk
-from storage.datasets.listing import Listing, Paths, PathsBuilder, stamp
+from storage.datasets.folders import File, Files, Walk
 from storage.datasets.manifest_formats import MANIFEST_EXTENSIONS, Row, manifest_rows
 from storage.datasets.poll import Poll
-from storage.datasets.rows import NONE, Rows, where
 from storage.errors import AccessRefused, BadInput, StorageFault, Unavailable
 from storage.folder import Entry, Folder, absolute, read_file
 from storage.folder.archive import split_member
@@ -55,45 +49,48 @@ class ManifestWalk(Walk):
         return entry.image or _name_of_empty(entry.number, self.url)
 
 
+class BucketWalk(Walk):
+    """Yields what buckets list of a manifest's files and their neighbours, for all its pieces."""
+
+    def __iter__(self) -> Iterator[File]:
+        self.root = ""
+        urls = (url for row in located_rows(self.url) for url in (row.image, row.mask))
+        return _list_buckets(urls, whole=[])
+
+
 def _name_of_empty(number: int, manifest: str) -> str:
     """A row without an image fails under a name that says where it is."""
     folder, name = split_name(without_query(manifest))
     return f"{folder}row {number} of {name}"
 
 
-def read_manifest(url: str, rows: list[Row], poll: Poll) -> tuple[Listing, Paths, Rows]:
-    """All the files in some rows, the images among them, and the row of each image's mask."""
-    shown = without_secrets(url)
-    builder, pairs, keys = PathsBuilder(), array("i"), array("q")
-    empty: dict[int, str] = {}
-    rows.sort()
-    for number, image, mask in rows:
-        if not image:
-            image = _name_of_empty(number, url)
-            of_mask = f" for the mask {without_secrets(mask)}" if mask else ""
-            empty[len(builder)] = f"Row {number} of the manifest names no image{of_mask}: add it"
-        keys.append(hash((without_secrets(image), without_secrets(mask))))
-        for file in (image, mask):
-            pairs.append(len(builder) if file else NONE)
-            if file:
-                builder.add(file)
-    if not poll.any(pairs):
+def read_manifest(
+    url: str, rows: list[Row], listed: Files | None, poll: Poll
+) -> list[tuple[File, File | None]]:
+    """The image and mask of each of some rows. `listed` is from the `BucketWalk` of a piece."""
+    shown, files, distinct = without_secrets(url), {}, {}
+    if not poll.any(rows):
         raise BadInput(f"{shown} names no images: add one path a row")
-    paths = builder.finish()
-    metadata = _Metadata(paths, empty)
-    listing = metadata.listing()
-    # Of repeated rows the last counts, since it has the newest signature.
-    last = np.sort(len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1])
-    images, masks = np.frombuffer(pairs, np.int32).reshape(-1, 2)[last].T
-    if not poll.any(any(row not in listing.problems for row in images.tolist())):
-        numbers = (rows[at].number for at in last)
-        problems = zip(numbers, map(listing.problems.get, images), strict=True)
-        _, problem = poll.first(problems, (0, ""))
-        raise metadata.outage or BadInput(
+    for written in sorted(rows):
+        row = written._replace(image=written.image or _name_of_empty(written.number, url))
+        if not written.image:
+            of_mask = f" for the mask {without_secrets(row.mask)}" if row.mask else ""
+            problem = f"Row {row.number} of the manifest names no image{of_mask}: add it"
+            files[row.image] = _file(row.image, problem)
+        # Of repeated rows the last counts, since it has the newest signature.
+        distinct[without_secrets(row.image), without_secrets(row.mask)] = row
+    rows = sorted(distinct.values())
+    cells = (cell for row in rows for cell in (row.image, row.mask))
+    urls = list(dict.fromkeys(cell for cell in cells if cell and cell not in files))
+    files |= _in_buckets(urls) if listed is None else {file.path: file for file in listed}
+    outage = _ask_for_missing(urls, files)
+    if not poll.any(any(not files[row.image].problem for row in rows)):
+        _, problem = poll.first(((row.number, files[row.image].problem) for row in rows), (0, ""))
+        raise outage or BadInput(
             f"No image in {shown} can be read, where paths are relative to the manifest's folder. "
             + problem
         )
-    return listing, paths[images], masks
+    return [(files[row.image], files.get(row.mask)) for row in rows]
 
 
 def located_rows(url: str) -> Iterator[Row]:
@@ -143,120 +140,96 @@ def _located(path: str, base: str) -> str:
     if path.isascii() or is_url(written):
         return written
     spellings = [written, *(absolute(normalize(form, path), base) for form in ("NFC", "NFD"))]
-    return next((file for file in spellings if isinstance(_stat(file), Entry)), written)
+    return next((file for file in spellings if not _stat(file).problem), written)
 
 
-class _Metadata:
-    """Sizes and stamps, from listings where those take fewer requests."""
-
-    def __init__(self, paths: Paths, empty: dict[int, str]) -> None:
-        self.paths = paths
-        self.stamps = np.zeros(len(paths), "V16")
-        self.sizes = np.zeros(len(paths), np.int64)
-        self.empty = np.isin(paths.rows, list(empty))
-        self.settled = self.empty.copy()
-        self.problems = dict(empty)
-        self.outage: StorageFault | None = None  # of a server that holds only some of the files
-
-    def listing(self) -> Listing:
-        buckets: dict[str, set[str]] = {}
-        for folder in filter(_is_listable, self.paths.folders):
-            buckets.setdefault(split_root(folder)[0], set()).add(folder)
-        for folders in buckets.values():
-            # A bucket may allow reading but not listing, or hold a key that breaks its listing.
-            with suppress(AccessRefused, BadInput):
-                self._list_bucket(folders)
-        if self.paths:
-            self._ask(where(~self.settled))
-        stamps, sizes = from_numpy(self.stamps), from_numpy(self.sizes)
-        return Listing("", self.paths, stamps, sizes, self.problems)
-
-    def _list_bucket(self, folders: set[str]) -> None:
-        """Folders far apart in a large bucket are listed one by one."""
-        if self._list(folders) or len(folders) == 1:
-            return
-        counts = np.bincount(self.paths.folder_of[~self.settled])
-        for folder in folders & {self.paths.folders[at] for at in where(counts > _LISTED_PER_FILE)}:
-            self._list({folder})
-
-    def _list(self, folders: set[str]) -> bool:
-        """Lists what holds the folders. Gives up, with False, if that is mostly other files."""
-        root = "/".join(words.shared_start([folder.split("/")[:-1] for folder in folders]))
-        wanted = self.paths[self.paths.within(folders.__contains__) & ~self.settled]
-        keys = np.fromiter((hash(folder + file) for folder, file in wanted), np.int64, len(wanted))
-        order = np.argsort(keys)
-        keys, rows = keys[order], wanted.rows[order]
-        entries = Folder(root).list()
-        for _ in range(1 + len(wanted) * _LISTED_PER_FILE // _PAGE):
-            page = list(islice(entries, _PAGE))
-            found = np.array([hash(f"{root}/{entry.name}") for entry in page], np.int64)
-            starts, stops = np.searchsorted(keys, found), np.searchsorted(keys, found, "right")
-            for at in where(starts < stops):
-                for row in rows[starts[at] : stops[at]]:
-                    self._record(row, f"{root}/{page[at].name}", page[at])
-            if self.settled[rows].all():
-                return True
-            if len(page) < _PAGE:
-                absent = wanted[~self.settled[wanted.rows]]
-                for row, (folder, file) in zip(absent.rows, absent, strict=True):
-                    self._record(row, folder + file, _missing(folder + file))
-                return True
-        return False
-
-    def _ask(self, rows: Rows) -> None:
-        """One request for each file. Only the server of most of the files can stop the run."""
-        main = self._main_server()
-        silent: set[str] = set()
-
-        def ask(url: str) -> Entry | str:
-            if silent and server_of(url) in silent:
-                return f"Cannot read {without_secrets(url)}: its server does not answer"
-            try:
-                return _stat(url)
-            except StorageFault as fault:
-                if (server := server_of(url)) in (main, ""):
-                    raise
-                if isinstance(fault, Unavailable) and not fault.status:
-                    silent.add(server)
-                self.outage = fault
-                return str(fault)
-
-        place = next(filter(is_url, self.paths.folders), "/")
-        urls, again = tee(folder + file for folder, file in self.paths[rows])
-        for row, url, answer in zip(rows.data, again, overlapped(place, ask, urls), strict=True):
-            self._record(row, url, answer)
-
-    def _main_server(self) -> str | None:
-        """That of more than half of the files. Some of them become its witnesses."""
-        servers = {folder: server_of(folder) for folder in self.paths.folders}
-        counts: Counter[str] = Counter()
-        for folder, count in zip(servers, np.bincount(self.paths.folder_of), strict=True):
-            counts[servers[folder]] += count
-        [(main, count)] = counts.most_common(1)
-        files = self.paths[self.paths.within(lambda at: servers[at] == main) & ~self.empty]
-        add_witnesses(folder + file for folder, file in files[:: len(files) // WITNESSES + 1])
-        return main if 2 * count > len(self.paths) else None
-
-    def _record(self, row: int, url: str, answer: Entry | str) -> None:
-        self.settled[row] = True
-        if isinstance(answer, str):
-            self.problems[int(row)] = answer
-        else:
-            self.sizes[row], self.stamps[row] = answer.size, stamp(url, answer.size, answer.version)
+def _in_buckets(urls: list[str]) -> dict[str, File]:
+    """Those of the files that listings tell of, in fewer requests than asking for each."""
+    pending, found, whole = set(filter(_is_listable, urls)), {}, list[str]()
+    for file in _list_buckets(urls, whole):
+        if file.path in pending:
+            found[file.path] = file
+            pending.remove(file.path)
+            if not pending:
+                break
+    return found | {
+        url: _file(url, _missing(url)) for url in pending if url.startswith(tuple(whole))
+    }
 
 
-def _is_listable(folder: str) -> bool:
-    return is_url(folder) and not is_http(folder) and split_member(folder)[1] is None
+def _list_buckets(urls: Iterable[str], whole: list[str]) -> Iterator[File]:
+    """Lists what holds the files. `whole` gains the prefixes that were listed to their end."""
+
+    def below(counts: Mapping[str, int]) -> Generator[File, None, bool]:
+        """Gives up, with False, where the listing is mostly of other files."""
+        root = "/".join(words.shared_start([folder.split("/")[:-1] for folder in counts]))
+        most, count = _PAGE * (1 + sum(counts.values()) * _LISTED_PER_FILE // _PAGE), 0
+        for count, entry in enumerate(islice(Folder(root).list(), most), 1):  # noqa: B007
+            yield _file(f"{root}/{entry.name}", entry)
+        whole.extend([f"{root}/"] * (count < most))
+        return count < most
+
+    buckets: dict[str, Counter[str]] = defaultdict(Counter)
+    for url in filter(_is_listable, urls):
+        buckets[split_root(url)[0]][split_name(url)[0]] += 1
+    for counts in buckets.values():
+        # A bucket may allow reading but not listing, or hold a key that breaks its listing.
+        with suppress(AccessRefused, BadInput):
+            if not (yield from below(counts)) and len(counts) > 1:
+                for folder, count in counts.items():  # which lie far apart in a large bucket
+                    if count > _LISTED_PER_FILE:
+                        yield from below({folder: count})
 
 
-def _stat(url: str) -> Entry | str:
-    """The file's entry, or why there is none."""
+def _ask_for_missing(urls: list[str], files: dict[str, File]) -> StorageFault | None:
+    """Adds the files that `files` lacks, with one request each.
+
+    Only a fault of the server of most of the files stops the run. That of another is returned.
+    """
+    servers = [server_of(url) for url in urls]
+    main = max(counts := Counter(servers), key=counts.__getitem__, default="")
+    add_witnesses(list(compress(urls, map(main.__eq__, servers)))[:: counts[main] // WITNESSES + 1])
+    essential = {"", main} if 2 * counts[main] > len(urls) else {""}
+    silent, outage = set[str](), None
+
+    def ask(url: str) -> File:
+        nonlocal outage
+        if silent and server_of(url) in silent:
+            return _file(url, f"Cannot read {without_secrets(url)}: its server does not answer")
+        try:
+            return _stat(url)
+        except StorageFault as fault:
+            if (server := server_of(url)) in essential:
+                raise
+            if isinstance(fault, Unavailable) and not fault.status:
+                silent.add(server)
+            outage = fault
+            return _file(url, str(fault))
+
+    missing = [url for url in urls if url not in files]
+    answers = overlapped(next(filter(is_url, missing), "/"), ask, missing)
+    files.update(zip(missing, answers, strict=True))
+    return outage
+
+
+def _is_listable(url: str) -> bool:
+    return is_url(url) and not is_http(url) and split_member(url)[1] is None
+
+
+def _file(url: str, answer: Entry | str) -> File:
+    """From its entry, or from the reason why there is none."""
+    if isinstance(answer, str):
+        return File(*split_name(url), problem=answer)
+    return File(*split_name(url), answer.size, answer.version)
+
+
+def _stat(url: str) -> File:
     try:
-        return stat_input(url)
+        return _file(url, stat_input(url))
     except FileNotFoundError:
-        return _missing(url)
+        return _file(url, _missing(url))
     except BadInput as error:
-        return str(error)
+        return _file(url, str(error))
 
 
 def _missing(url: str) -> str:

@@ -1,12 +1,9 @@
-"""Which file belongs to which name: a mask to an image, or a map to a mask.
-
-Paths are compared by 64-bit hashes in sorted arrays, which take a tenth of the memory of a dict.
-"""
+"""Which file belongs to which name: a mask to an image, or a map to a mask."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import combinations
 
 import numpy as np
@@ -14,62 +11,50 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from storage.datasets import words
-from storage.datasets.listing import Paths
+from storage.datasets.folders import File, Files, folders_of, without_aliases
 from storage.datasets.poll import Poll
-from storage.datasets.rows import NONE, Rows, where
 
+Match = list[tuple[File, ...]]  # for each wanted file: none, the one that fits, or two that do
 Form = Callable[[str], str]  # what is compared of a folder's or a file's name
 
-_CHUNK = 8192
 _AFFIX_SAMPLE = 200
 _BOUNDARY = re.compile(r"^|$|(?<=[\W_])|(?=[\W_])|(?<=\d)(?=\D)|(?<=\D)(?=\d)")
 
 
-@dataclass
-class Match:
-    """For each wanted path the position of its file, and of a second one if two would fit."""
-
-    chosen: Rows
-    rival: Rows
-
-    def __len__(self) -> int:
-        return int(np.count_nonzero(self.chosen != NONE))
-
-    def unique(self) -> Rows:
-        return np.where(self.rival == NONE, self.chosen, np.int32(NONE))
-
-    def count_unique(self) -> int:
-        return len(self) - int(np.count_nonzero(self.rival != NONE))
-
-    def adopt(self, other: "Match", selection: NDArray[np.bool_]) -> None:
-        self.chosen[selection] = other.chosen[selection]
-        self.rival[selection] = other.rival[selection]
-
-    def conflicts(self, offered: Paths, what: str) -> dict[int, str]:
-        def both(position: int) -> list[str]:
-            return sorted(offered.path(found[position]) for found in (self.chosen, self.rival))
-
-        return {
-            int(position): f"Two {what} fit, {' and '.join(both(position))}: remove one"
-            for position in where(self.rival != NONE)
-        }
-
-
-def match_beside(wanted: Paths, offered: Paths) -> Match:
+def match_beside(wanted: Files, offered: Files) -> Match:
     """Matches within each folder."""
     return _match(wanted, offered, str)
 
 
-def match_across(wanted: Paths, offered: Paths, poll: Poll) -> Match:
+def match_once(
+    spellings: Iterable[Files], root: str, offered: Files, poll: Poll
+) -> tuple[Files, Match]:
+    """The files on offer, without aliases unless those pair more, and their best match.
+
+    `spellings` are the same wanted files under several paths, of which the first wins a tie.
+    """
+    once = without_aliases(root, offered)
+    offers = [once, offered] if poll.any(len(once) < len(offered)) else [offered]
+    found = [(files, match_across(wanted, files, poll)) for wanted in spellings for files in offers]
+    return found[poll.ask(np.array([_counts(match)[0] for _, match in found]), np.argmax)]
+
+
+def match_across(wanted: Files, offered: Files, poll: Poll) -> Match:
     """Matches two trees in the way that pairs the most files, or the strictest of equal ways."""
-    best = _nothing(len(wanted))
+    best: Match = [()] * len(wanted)
     for match in _attempts(wanted, offered, poll) if poll.any(wanted) and poll.any(offered) else ():
-        counts = [(m.count_unique(), len(m)) for m in (match, best)]
-        is_better, is_whole = poll.ask(np.array([*counts, (len(wanted), len(offered))]), _judge)
+        counts = np.array([_counts(match), _counts(best), (len(wanted), len(offered))])
+        is_better, is_whole = poll.ask(counts, _judge)
         best = match if is_better else best
         if is_whole:
             break
     return best
+
+
+def _counts(match: Match) -> tuple[int, int]:
+    """How many of the wanted have exactly one file, and how many have any."""
+    lengths = Counter(map(len, match))
+    return lengths[1], len(match) - lengths[0]
 
 
 def _judge(counts: NDArray[np.int64]) -> tuple[bool, bool]:
@@ -78,97 +63,80 @@ def _judge(counts: NDArray[np.int64]) -> tuple[bool, bool]:
     return new > best, new[0] >= min(files)
 
 
-def _attempts(wanted: Paths, offered: Paths, poll: Poll) -> Iterator[Match]:
+def _attempts(wanted: Files, offered: Files, poll: Poll) -> Iterator[Match]:
     """Ever looser matches: by whole folders, then by none, then without shared affixes."""
-    is_flat = [poll.ask(paths.used_folders()[:2], _are_one) for paths in (wanted, offered)]
+    is_flat = [poll.ask(list(folders_of(files))[:2], _are_equal) for files in (wanted, offered)]
     forms: list[Form] = [_unpacked, _without_roles, _without_role_folders]
     if all(is_flat):  # all forms would give the same
         forms = [_nowhere]
     found = False
     for form in forms:
         yield (match := _match(wanted, offered, form))
-        found = found or bool(match)
+        found = found or any(match)
     if sum(is_flat) == 1 and not poll.any(found):
         forms.append(_nowhere)
         yield _match(wanted, offered, _nowhere)
     if affixes := _common_affixes(wanted, offered, poll):
         poll.affixes += affixes
 
-        def loose(file: str) -> str:
-            return words.without_affix(affixes, words.bare_stem(file))
+        def loose(name: str) -> str:
+            return words.without_affix(affixes, words.bare_stem(name))
 
         for form in forms:
             yield _match(wanted, offered, form, loose)
 
 
-def _are_one(folders: list[str]) -> bool:
+def _are_equal(folders: list[str]) -> bool:
     return len(set(folders)) == 1
 
 
-def _match(wanted: Paths, offered: Paths, folder: Form, loose: Form = words.bare_stem) -> Match:
+def _match(wanted: Files, offered: Files, form: Form, loose: Form = words.bare_stem) -> Match:
     """By equal stems, and then, among the files that are left, by looser names."""
-    if set(map(folder, wanted.used_folders())).isdisjoint(map(folder, offered.used_folders())):
-        return _nothing(len(wanted))
-    spare = np.ones(len(offered), bool)
-    match = _look_up(wanted, words.stem, offered, words.stem, folder, spare)
-    if spare.any():
+    folder, spare = cache(form), offered
+    if set(map(folder, folders_of(wanted))).isdisjoint(map(folder, folders_of(offered))):
+        return [()] * len(wanted)
+
+    def look_up(wanted_form: Form, offered_form: Form) -> Match:
+        nonlocal spare
+        index = defaultdict(list)
+        for file in spare:
+            index[folder(file.folder), offered_form(file.name)].append(file)
+        keys = [(folder(file.folder), wanted_form(file.name)) for file in wanted]
+        found = {key: _preferred(index.pop(key)) for key in keys if key in index}
+        spare = [file for files in index.values() for file in files]
+        return [found.get(key, ()) for key in keys]
+
+    match = look_up(words.stem, words.stem)
+    if spare:
         # "a.jpg.png" names its image in full, so nothing competes with it.
-        full = _look_up(wanted, str, offered, words.stem, folder, spare)
-        settled = full.chosen != NONE
-        match.adopt(full, settled)
-        other = _look_up(wanted, words.bare_stem, offered, loose, folder, spare)
-        second = ~settled & (match.rival == NONE)
-        match.rival[second] = other.chosen[second]
-        match.adopt(other, match.chosen == NONE)
-    if folder is not _unpacked:
-        _refuse_sharing(match, wanted.folder_of[wanted.rows], len(offered))
-    return match
+        looser = zip(match, look_up(str, words.stem), look_up(words.bare_stem, loose), strict=True)
+        match = [in_full or (by_stem + other)[:2] for by_stem, in_full, other in looser]
+    return match if form is _unpacked else _unshared(wanted, match)
 
 
-def _look_up(
-    wanted: Paths, name: Form, offered: Paths, file: Form, folder: Form, spare: NDArray[np.bool_]
-) -> Match:
-    """Compares forms of the paths. Only `spare` files count, and those that fit cease to be so."""
-    match, positions = _nothing(len(wanted)), where(spare)
-    if not len(positions):
-        return match
-    keys = offered[positions].keys(folder, file)
-    positions = positions[np.argsort(keys)]
-    keys.sort()
-    wanted_keys = wanted.keys(folder, name)
-    for start in range(0, len(wanted), _CHUNK):
-        chunk = wanted_keys[start : start + _CHUNK]
-        first, stop = np.searchsorted(keys, chunk), np.searchsorted(keys, chunk, "right")
-        found = where(first < stop)
-        match.chosen[start + found] = positions[first[found]]
-        spare[positions[first[found]]] = False
-        for at in where(stop - first > 1):
-            candidates = positions[first[at] : stop[at]]
-            spare[candidates] = False
-            match.chosen[start + at], match.rival[start + at] = _prefer(offered, candidates)
-    return match
-
-
-def _prefer(offered: Paths, candidates: Rows) -> tuple[int, int]:
+def _preferred(files: Files) -> tuple[File, ...]:
     """DUTS-TE has JPEG copies among its masks, so one lossless file wins over JPEGs."""
-    files = sorted(zip(offered[candidates].texts(), candidates.tolist(), strict=True))
-    exact = [at for file, at in files if words.extension(file) not in words.JPEG_EXTENSIONS]
-    best = exact or [at for _, at in files]
-    return best[0], best[1] if len(best) > 1 else NONE
+    if len(files) > 1:
+        files = sorted([file for file in files if not words.is_jpeg(file.name)] or files)
+    return tuple(files[:2])
 
 
-def _common_affixes(wanted: Paths, offered: Paths, poll: Poll) -> list[tuple[str, str]]:
+def _unshared(wanted: Files, match: Match) -> Match:
+    """A file that fits names in two folders belongs to neither."""
+    claims = {(fit[0], file.folder) for file, fit in zip(wanted, match, strict=True) if fit}
+    owners = Counter(file for file, _ in claims)
+    return [files if files and owners[files[0]] == 1 else () for files in match]
+
+
+def _common_affixes(wanted: Files, offered: Files, poll: Poll) -> list[tuple[str, str]]:
     """The prefixes and suffixes around a wanted name that many of the files share."""
-    shuffled = ((xxh3_64_intdigest(file.encode()), file) for file in offered.file_names())
-    stems = [words.bare_stem(file) for _, file in poll.least(_AFFIX_SAMPLE, shuffled)]
-    spans = {
-        s: list(combinations([cut.start() for cut in _BOUNDARY.finditer(s)], 2)) for s in stems
-    }
-    inner = {stem[start:stop] for stem in spans for start, stop in spans[stem]}
-    known = poll.union(inner.intersection(map(words.bare_stem, wanted.file_names())))
+    shuffled = ((xxh3_64_intdigest(file.name.encode()), file.name) for file in offered)
+    stems = [words.bare_stem(name) for _, name in poll.least(_AFFIX_SAMPLE, shuffled)]
+    inner = {stem[start:stop] for stem in stems for start, stop in _spans(stem)}
+    known = poll.union(inner.intersection(words.bare_stem(file.name) for file in wanted))
     votes: Counter[tuple[str, str]] = Counter()
     for stem in stems:
-        hits = [(start, stop) for start, stop in spans[stem] if stem[start:stop] in known]
+        hits = [(start, stop) for start, stop in _spans(stem) if stem[start:stop] in known]
         longest = max((stop - start for start, stop in hits), default=0)
         votes.update((stem[:a], stem[b:]) for a, b in hits if b - a == longest)
     # Several are kept, so that two methods' maps in one folder are reported as a conflict.
@@ -176,22 +144,9 @@ def _common_affixes(wanted: Paths, offered: Paths, poll: Poll) -> list[tuple[str
     return [affix for affix, count in votes.most_common() if count > least]
 
 
-def _none(count: int) -> Rows:
-    return np.full(count, NONE, np.int32)
-
-
-def _nothing(count: int) -> Match:
-    return Match(_none(count), _none(count))
-
-
-def _refuse_sharing(match: Match, folder_of: Rows, count: int) -> None:
-    """A file that fits names in two folders belongs to neither."""
-    owner = _none(count + 1)
-    owner[match.chosen] = folder_of
-    shared = np.zeros(count + 1, bool)
-    shared[match.chosen[owner[match.chosen] != folder_of]] = True
-    refused = shared[match.chosen]
-    match.chosen[refused] = match.rival[refused] = NONE
+def _spans(stem: str) -> Iterator[tuple[int, int]]:
+    """The runs of whole words and numbers in it."""
+    return combinations([cut.start() for cut in _BOUNDARY.finditer(stem)], 2)
 
 
 def _unpacked(folder: str) -> str:

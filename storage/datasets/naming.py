@@ -1,21 +1,17 @@
-"""The names by which images are known in scores and outputs: relative, unique and sorted.
+"""The names by which images are known in scores and outputs: relative and unique.
 
 A name follows from the image's own path, so that it stays as the data set grows.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from urllib.parse import unquote
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from storage.arrow import from_texts, sort_order, take
 from storage.datasets import words
-from storage.datasets.listing import Paths
+from storage.datasets.folders import Files, folders_of
 from storage.datasets.manifest_formats import MANIFEST_EXTENSIONS
 from storage.datasets.poll import Poll
-from storage.datasets.rows import Rows
 from storage.folder.locations import (
     file_name,
     is_http,
@@ -30,46 +26,43 @@ from storage.folder.redaction import short_hash, without_secrets
 Prefixes = Mapping[str, list[str]]  # for each folder, the parts with which its files' names begin
 
 
-def sorted_names(
-    paths: Paths, prefixes: Prefixes, identity: Callable[[int], str] | None = None
-) -> tuple[pa.Array, Rows]:
-    """The names in order, and the position in `paths` of each.
-
-    Names that would be equal all get a hash of their position's `identity`, by default the path.
-    """
-    starts = {folder: "".join(f"{part}/" for part in parts) for folder, parts in prefixes.items()}
-    names, order = _sort(from_texts(starts[at] + file_name(at, file) for at, file in paths))
-    if pc.any(pc.equal(names[1:], names[:-1])).as_py():
-        texts = names.to_pylist()
-        shared = {name for name, following in pairwise(texts) if name == following}
-        for at, position in enumerate(order.tolist()):
-            if texts[at] in shared:
-                texts[at] = tagged(texts[at], short_hash((identity or paths.path)(position)))
-        names, reorder = _sort(from_texts(texts))
-        order = order[reorder]
-    return names, order
+def names_of(
+    files: Files, prefixes: Prefixes, identity: Callable[[int], str] | None = None
+) -> list[str]:
+    """Names that would be equal all get a hash of their position's `identity`, or of the path."""
+    starts = as_folders(prefixes)
+    names = [starts[file.folder] + file_name(file.folder, file.name) for file in files]
+    counts = Counter(names)
+    for at, name in enumerate(names):
+        if counts[name] > 1:
+            names[at] = tagged(name, short_hash(identity(at) if identity else files[at].path))
+    return names
 
 
-def from_given_folder(paths: Paths) -> Prefixes:
+def as_folders(prefixes: Prefixes) -> dict[str, str]:
+    return {folder: "".join(f"{part}/" for part in parts) for folder, parts in prefixes.items()}
+
+
+def from_given_folder(files: Files) -> Prefixes:
     """A link that is given by itself is known by its file's name."""
-    return {at: [] if is_http(at) else words.plain_parts(at) for at in paths.used_folders()}
+    return {at: [] if is_http(at) else words.plain_parts(at) for at in folders_of(files)}
 
 
-def from_deepest_folder(paths: Paths, poll: Poll) -> Prefixes:
-    return _without_start(paths, len, poll)
+def from_deepest_folder(files: Files, poll: Poll) -> Prefixes:
+    return _without_start(files, len, poll)
 
 
-def from_image_folder(paths: Paths, poll: Poll) -> Prefixes:
+def from_image_folder(files: Files, poll: Poll) -> Prefixes:
     """Leaves out "images/" and "datasets/imgs/", but not "2026-01/images/"."""
 
     def depth(shared: list[str]) -> int:
-        start = enumerate(takewhile(words.names_no_subject, shared), 1)
+        start = enumerate(takewhile(words.is_generic, shared), 1)
         return max((at for at, part in start if words.names_images(part)), default=0)
 
-    return _without_start(paths, depth, poll)
+    return _without_start(files, depth, poll)
 
 
-def from_manifest(paths: Paths, manifest: str) -> Prefixes:
+def from_manifest(files: Files, manifest: str) -> Prefixes:
     """The way from the manifest's folder, less "../" and "images/", or else from the server."""
     home, server = _parts(split_name(manifest)[0]), server_of(manifest)
 
@@ -79,7 +72,7 @@ def from_manifest(paths: Paths, manifest: str) -> Prefixes:
             parts = parts[len(words.shared_start([home, parts])) :]
         return parts[1:] if parts[:1] == ["images"] else parts
 
-    return {folder: prefix(folder) for folder in paths.used_folders()}
+    return {folder: prefix(folder) for folder in folders_of(files)}
 
 
 def dataset_name(location: str) -> str:
@@ -103,14 +96,9 @@ def _parts(location: str) -> list[str]:
     return words.plain_parts(f"{server.replace(':', '_')}/{path}")
 
 
-def _without_start(paths: Paths, depth: Callable[[list[str]], int], poll: Poll) -> Prefixes:
+def _without_start(files: Files, depth: Callable[[list[str]], int], poll: Poll) -> Prefixes:
     """`depth` says how many to leave out of the folders that all the paths begin with."""
-    whole = from_given_folder(paths)
+    whole = from_given_folder(files)
     ends = [min(whole.values()), max(whole.values())] if whole else []
     start = depth(poll.ask(ends, words.shared_start))
     return {folder: parts[start:] for folder, parts in whole.items()}
-
-
-def _sort(names: pa.Array) -> tuple[pa.Array, Rows]:
-    order = sort_order(names)
-    return take(names, order), order

@@ -18,8 +18,8 @@ from xxhash import xxh3_64_intdigest
 from storage.arrow import from_numpy
 from storage.datasets import words
 from storage.datasets.findings import Findings
-from storage.datasets.folders import Walk
-from storage.datasets.listing import File
+from storage.datasets.folders import File, Walk
+from storage.datasets.manifest import BucketWalk, ManifestWalk
 from storage.datasets.manifest_formats import Row
 from storage.datasets.poll import Poll, settle
 from storage.datasets.scanning import Dataset, Scan, Source
@@ -58,6 +58,8 @@ def split(source: Source, scratch: Folder, on_workers: OnWorkers, most_files: in
     The caller does nothing for each file, and deletes `scratch` once the pieces have been read.
     """
     spill, walks = Spill(scratch), source.walks()
+    if isinstance(manifest := walks.get("image"), ManifestWalk):
+        walks["bucket"] = BucketWalk(manifest.url)
     cores = _Cores((), has_tags=bool(source.masks or source.maps))
     calls = [partial(_list, walk, spill, cores, most_files) for walk in walks.values()]
     listed = dict(zip(walks, on_workers("list", calls), strict=True))
@@ -114,7 +116,7 @@ def _respill(listed: _Listed, part: str, cores: _Cores) -> SortedFile:
 
 
 def _write(spill: Spill, walk: Walk, entries: Sequence[File | Row], cores: _Cores) -> SortedFile:
-    kinds = {str: pa.string(), int: pa.int64(), bytes: pa.binary(), bool: pa.bool_()}
+    kinds = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
     columns = {
         name: pa.array([entry[at] for entry in entries], kinds[kind])
         for at, (name, kind) in enumerate(walk.kind.__annotations__.items())
@@ -141,12 +143,12 @@ def _scan(
 ) -> tuple[Poll, Piece | BadInput]:
     """An error is returned, since it may follow from a wrong guess."""
     poll = Poll(settled)
-
-    def read(role: str) -> tuple[Walk, list[Any]]:
-        return listed[role].walk, listed[role].entries(part)
-
+    walks = {role: each.walk for role, each in listed.items()}
+    is_first = not part.strip("0")
     try:
-        dataset = Scan(source, read, poll, is_first=not part.strip("0")).dataset()
+        dataset = Scan(
+            source, walks, lambda role: listed[role].entries(part), poll, is_first
+        ).dataset()
     except BadInput as error:
         return poll, error
     spill, count = replace(next(iter(listed.values())).spill, files=()), len(dataset.table)

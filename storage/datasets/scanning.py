@@ -1,36 +1,28 @@
 """From the path that a user gives to a table of images and their masks."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from operator import eq
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_128_digest
 
-from storage.arrow import each_value
-from storage.datasets import words
-from storage.datasets.aliases import in_aliased_folders, match_once
+from storage.arrow import from_numpy, from_texts
+from storage.datasets import naming, words
 from storage.datasets.findings import EXAMPLE, Findings
-from storage.datasets.folders import Walk
+from storage.datasets.folders import File, Files, Walk, without_aliases
 from storage.datasets.layouts import find_layout
-from storage.datasets.listing import Listing, Paths, paths_of, rows_at
 from storage.datasets.manifest import ManifestWalk, is_manifest, read_manifest
-from storage.datasets.matching import Match
-from storage.datasets.naming import (
-    dataset_name,
-    from_deepest_folder,
-    from_given_folder,
-    from_image_folder,
-    from_manifest,
-    sorted_names,
-)
+from storage.datasets.matching import Match, match_once
 from storage.datasets.poll import Poll
-from storage.datasets.rows import NONE, Rows, sparse_text, where
 from storage.errors import BadInput
 from storage.folder import Folder
+from storage.folder.locations import split_name
 from storage.folder.redaction import without_secrets
 
 
@@ -52,7 +44,7 @@ class Source:
 
     @property
     def name(self) -> str:
-        return dataset_name(Folder(self.images or self.masks or "").url)
+        return naming.dataset_name(Folder(self.images or self.masks or "").url)
 
     def walks(self) -> dict[str, Walk]:
         """What there is to list, by its role."""
@@ -69,13 +61,13 @@ class Source:
         """Finds all files in this process. Raises `TooManyFiles` at a listing over `most_files`."""
         walks = self.walks()
 
-        def read(role: str) -> tuple[Walk, list[Any]]:
+        def read(role: str) -> list[Any]:
             entries = list(islice(walks[role], None if most_files is None else most_files + 1))
             if most_files is not None and len(entries) > most_files:
                 raise TooManyFiles
-            return walks[role], entries
+            return entries
 
-        return Scan(self, read, Poll()).dataset()
+        return Scan(self, walks, read, Poll()).dataset()
 
 
 @dataclass(frozen=True)
@@ -94,158 +86,168 @@ class Dataset:
     findings: Findings
 
 
+class _Column(NamedTuple):
+    """The files that fit each row in one role. Their URLs begin with `root`."""
+
+    root: str
+    match: Match
+
+    def conflicts(self, what: str) -> list[str]:
+        both = (sorted(file.path for file in fit) if len(fit) > 1 else () for fit in self.match)
+        return [f"Two {what} fit, {' and '.join(two)}: remove one" if two else "" for two in both]
+
+
 @dataclass
-class _Found:
-    """The images and their masks, as rows of one listing or of two."""
-
-    listing: Listing
-    images: Paths
-    mask_listing: Listing
-    masks: Rows  # for each image, a row of `mask_listing`
-    conflicts: dict[int, str]  # by position in `images`
-
-    def row_text(self, position: int) -> str:
-        """An image and its mask, which together tell a manifest's rows apart."""
-        mask = self.mask_listing.urls(self.masks[position : position + 1])[0].as_py()
-        return without_secrets(f"{self.images.path(position)}\n{mask}")
-
-
 class Scan:
     """The steps from listings to a table, for a whole source or for one of its pieces.
 
-    `read` gives a role's finished walk and entries. Only the first piece reports a walk's findings.
+    `read` gives the entries of a role's walk. Only the first piece reports a walk's own findings.
     """
 
-    def __init__(
-        self,
-        source: Source,
-        read: Callable[[str], tuple[Walk, list[Any]]],
-        poll: Poll,
-        *,
-        is_first: bool = True,
-    ) -> None:
-        self._source, self._read, self._poll, self._is_first = source, read, poll, is_first
-        self._findings = Findings()
+    source: Source
+    walks: Mapping[str, Walk]
+    read: Callable[[str], list[Any]]
+    poll: Poll
+    is_first: bool = True
+    findings: Findings = field(default_factory=Findings)
 
     def dataset(self) -> Dataset:
-        columns = self._masks() if self._source.images is None else self._images()
-        for method in self._source.maps:
-            columns |= self._maps(method, columns["name"])
-        return Dataset(pa.Table.from_arrays(list(columns.values()), list(columns)), self._findings)
+        names, columns = self._masks() if self.source.images is None else self._images()
+        for method in self.source.maps:
+            columns |= self._maps(method, names)
+        table = pa.table({"name": from_texts(names), **columns})
+        return Dataset(table.sort_by("name"), self.findings)
 
-    def _listing(self, role: str) -> Listing:
-        walk, files = self._read(role)
-        if self._is_first and self._source.images is not None and role in ("image", "mask"):
-            self._findings += walk.findings
-        return walk.listing(files, self._poll)
+    def _list(self, role: str) -> tuple[str, Files]:
+        walk, files = self.walks[role], self.read(role)
+        if self.is_first and self.source.images is not None and role in ("image", "mask"):
+            self.findings += walk.findings
+        return walk.root, walk.kept(files, self.poll)
 
-    def _maps(self, method: str, names: pa.Array) -> dict[str, pa.Array]:
-        listing = self._listing(role := f"maps:{method}")
-        files, match = self._match_names(names, listing)
-        if not self._poll.any(match):
-            folder, name = (
-                without_secrets(self._source.maps[method]),
-                self._poll.first(each_value(names)),
-            )
-            raise BadInput(f"no map in {folder} is named like {name}: check the folder")
-        if self._source.images is None:
-            spare = files[~np.isin(np.arange(len(files)), [match.chosen, match.rival])]
-            note = f"{method}: maps without a mask, such as {EXAMPLE}"
-            self._findings.note(note, len(spare), map(repr, spare.texts()))
-        missing = where(match.chosen == NONE).tolist()
-        problems = dict.fromkeys(missing, f"{method} has no map of this name")
-        problems |= match.conflicts(files, "files")
-        return _columns(role, listing, rows_at(files, match.unique()), problems)
-
-    def _masks(self) -> dict[str, pa.Array]:
+    def _masks(self) -> tuple[list[str], dict[str, pa.Array]]:
         """Of a whole data set, only its masks. Of any other folder, every picture and .npy file."""
-        layout = find_layout(listing := self._listing("mask"), self._poll)
-        is_data_set = self._poll.any(layout.match)
-        masks = layout.masks if is_data_set else listing.paths
-        masks = masks[~in_aliased_folders(listing, masks)]
-        starts = from_deepest_folder(masks, self._poll) if is_data_set else from_given_folder(masks)
-        names, order = sorted_names(masks, starts)
-        return {"name": names} | _columns("mask", listing, masks.rows[order], {})
-
-    def _images(self) -> dict[str, pa.Array]:
-        location, poll = Folder(self._source.images or "").url, self._poll
-        masks = None if self._source.masks is None else Folder(self._source.masks).url
-        if is_manifest(location):
-            _, rows = self._read("image")
-            listing, paths, mask_rows = read_manifest(location, rows, poll)
-            self._findings.note("Repeated rows left out", len(rows) - len(paths))
-            found = _Found(listing, paths, listing, mask_rows, {})
-            names, order = sorted_names(paths, from_manifest(paths, location), found.row_text)
+        root, files = self._list("mask")
+        layout = find_layout(root, files, self.poll)
+        if self.poll.any(any(layout.match)):
+            starts = naming.from_deepest_folder(
+                files := without_aliases(root, layout.masks), self.poll
+            )
         else:
-            found = self._find(location, masks)
-            paths, has_masks = found.images, masks or poll.any((found.masks != NONE).any())
-            starts = from_image_folder(paths, poll) if has_masks else from_given_folder(paths)
-            names, order = sorted_names(paths, starts)
-        if masks is not None and masks != location:
-            self._attach(found, names, order, masks)
-        problems = found.conflicts
-        for side, at in ((found.mask_listing, found.masks), (found.listing, paths.rows)):
-            for position in where(np.isin(at, list(side.problems))):
-                problems[int(position)] = side.problems[at[position]]
-        columns = {"name": names} | _columns("image", found.listing, paths.rows[order], {})
-        columns["image_problem"] = sparse_text(problems, order)
-        return columns | _columns("mask", found.mask_listing, found.masks[order], {})
+            starts = naming.from_given_folder(files := without_aliases(root, files))
+        return naming.names_of(files, starts), _arrays("mask", _Column(root, list(zip(files))))
 
-    def _find(self, location: str, masks: str | None) -> _Found:
-        """The images, and the data set's own masks."""
-        listing = mask_listing = self._listing("image")
-        if masks is not None and masks.startswith(listing.root):  # they are listed already
-            start = masks.removeprefix(listing.root)
-            given = listing.paths.within(lambda at: at.startswith((f"{start}/", f"{start}!/")))
-            if self._poll.any(given.any()):
-                is_zip = words.extension(start) == "zip"
-                mask_listing = listing.below(start + ("!/" if is_zip else "/"))
-                listing = replace(listing, paths=listing.paths[~given])
-        layout, shown = find_layout(listing, self._poll), without_secrets(location)
-        if not self._poll.any(layout.images):
+    def _images(self) -> tuple[list[str], dict[str, pa.Array]]:
+        location = self.walks["image"].url
+        given = None if self.source.masks is None else Folder(self.source.masks).url
+        find = self._in_manifest if is_manifest(location) else self._in_folder
+        names, images, masks = find(location, given)
+        problems = [
+            image.problem or conflict or "".join(mask.problem for mask in fit)
+            for (image,), fit, conflict in zip(
+                images.match, masks.match, masks.conflicts("masks"), strict=True
+            )
+        ]
+        return names, _arrays("image", images, problems) | _arrays("mask", masks)
+
+    def _in_manifest(self, url: str, given: str | None) -> tuple[list[str], _Column, _Column]:
+        rows, listed = self.read("image"), self.read("bucket") if "bucket" in self.walks else None
+        pairs = read_manifest(url, rows, listed, self.poll)
+        self.findings.note("Repeated rows left out", len(rows) - len(pairs))
+
+        def row_text(position: int) -> str:
+            image, mask = pairs[position]
+            return without_secrets(f"{image.path}\n{mask and mask.path}")
+
+        images = [image for image, _ in pairs]
+        names = naming.names_of(images, naming.from_manifest(images, url), row_text)
+        masks = _Column("", [(mask,) if mask else () for _, mask in pairs])
+        if given and given != url:
+            masks = self._given_masks(names, given, *self._list("mask"))
+        return names, _Column("", list(zip(images))), masks
+
+    def _in_folder(self, url: str, given: str | None) -> tuple[list[str], _Column, _Column]:
+        (root, files), poll, listed_masks = self._list("image"), self.poll, None
+        if given is not None and given.startswith(root):  # the masks are listed already
+            start = given.removeprefix(root)
+            starts = f"{start}/", f"{start}!/"
+            if poll.any(inside := [file for file in files if file.folder.startswith(starts)]):
+                start += "!/" if words.extension(start) == "zip" else "/"
+                below = [
+                    f._replace(folder=f.folder[len(start) :])
+                    for f in inside
+                    if f.folder.startswith(start)
+                ]
+                listed_masks = root + start, below
+                files = [file for file in files if not file.folder.startswith(starts)]
+        images, _, match, findings = find_layout(root, files, poll)
+        shown, has_masks = without_secrets(url), poll.any(any(len(fit) == 1 for fit in match))
+        if not poll.any(images):
             raise BadInput(f"{shown} holds only masks or maps: give the folder of the images")
-        if masks == location and not self._poll.any(layout.match):
+        if given == url and not poll.any(any(match)):
             raise BadInput(f"No mask in {shown} matches an image: name masks as their images")
-        if masks in (None, location):
-            self._findings += layout.findings
-        rows = rows_at(layout.masks, layout.match.unique())
-        conflicts = layout.match.conflicts(layout.masks, "masks")
-        return _Found(listing, layout.images, mask_listing, rows, conflicts)
+        if has_masks or given not in (None, url):
+            names = naming.names_of(images, naming.from_image_folder(images, poll))
+        else:
+            names = naming.names_of(images, naming.from_given_folder(images))
+        if not given or given == url:
+            self.findings += findings
+            masks = _Column(root, match)
+        else:
+            masks = self._given_masks(names, given, *(listed_masks or self._list("mask")))
+        return names, _Column(root, list(zip(images))), masks
 
-    def _attach(self, found: _Found, names: pa.Array, order: Rows, masks: str) -> None:
-        """Replaces the masks with those at the location that the user gave."""
-        if found.mask_listing is found.listing:
-            found.mask_listing = self._listing("mask")
-        listing = found.mask_listing
-        offered, match = self._match_names(names, listing)
-        is_one_image = self._poll.ask(len(names), partial(eq, 1))
-        if is_one_image and len(offered) == 1 and listing.root + offered.path(0) == masks:
-            match.chosen[:] = 0  # one file was named for one image
-        if not self._poll.any(match):
-            image, mask = self._poll.first(each_value(names)), self._poll.first(offered.texts(), "")
+    def _given_masks(self, names: list[str], url: str, root: str, files: Files) -> _Column:
+        files, match = self._match_names(names, root, files)
+        is_one_image = self.poll.ask(len(names), partial(eq, 1))
+        if is_one_image and [root + file.path for file in files] == [url]:
+            match = [(files[0],)] * len(names)  # one file was named for one image
+        if not self.poll.any(any(match)):
+            image, mask = self.poll.first(names), self.poll.first((f.path for f in files), "")
             raise BadInput(
-                f"No mask in {without_secrets(masks)} matches an image: name masks as their images "
+                f"No mask in {without_secrets(url)} matches an image: name masks as their images "
                 f"(there is an image {image} and a mask {without_secrets(mask)})"
             )
-        found.masks = np.empty_like(order)
-        found.masks[order] = rows_at(offered, match.unique())
-        conflicts = match.conflicts(offered, "masks")
-        found.conflicts = {int(order[position]): text for position, text in conflicts.items()}
+        return _Column(root, match)
 
-    def _match_names(self, names: pa.Array, listing: Listing) -> tuple[Paths, Match]:
+    def _maps(self, method: str, names: list[str]) -> dict[str, pa.Array]:
+        root, files = self._list(role := f"maps:{method}")
+        files, match = self._match_names(names, root, files)
+        if not self.poll.any(any(match)):
+            folder, name = without_secrets(self.source.maps[method]), self.poll.first(names)
+            raise BadInput(f"no map in {folder} is named like {name}: check the folder")
+        if self.source.images is None:
+            spare = set(files).difference(*match)
+            note = f"{method}: maps without a mask, such as {EXAMPLE}"
+            self.findings.note(note, len(spare), (repr(file.path) for file in spare))
+        maps, missing = _Column(root, match), f"{method} has no map of this name"
+        conflicts = zip(match, maps.conflicts("files"), strict=True)
+        return _arrays(role, maps, [conflict if fit else missing for fit, conflict in conflicts])
+
+    def _match_names(self, names: list[str], root: str, files: Files) -> tuple[Files, Match]:
         """The files need not repeat the folders that all the names begin with, such as a bucket."""
-        choices = [whole := paths_of(each_value(names))]
-        shorter = from_deepest_folder(whole, self._poll)
-        folders = ["".join(f"{part}/" for part in shorter[folder]) for folder in whole.folders]
-        if self._poll.any(folders != whole.folders):
-            choices.append(replace(whole, folders=folders))
-        return match_once(choices, listing, listing.paths, self._poll)
+        spellings = [whole := [File(*split_name(name)) for name in names]]
+        shorter = naming.as_folders(naming.from_deepest_folder(whole, self.poll))
+        if self.poll.any(any(folder != short for folder, short in shorter.items())):
+            spellings.append([File(shorter[file.folder], file.name) for file in whole])
+        return match_once(spellings, root, files, self.poll)
 
 
-def _columns(
-    role: str, listing: Listing, rows: Rows, problems: dict[int, str]
-) -> dict[str, pa.Array]:
-    columns = [*listing.describe(rows), sparse_text(problems, np.arange(len(rows), dtype=np.int32))]
-    return dict(
-        zip((role + end for end in ("", "_stamp", "_bytes", "_problem")), columns, strict=True)
-    )
+def _arrays(role: str, column: _Column, problems: Sequence[str] = ()) -> dict[str, pa.Array]:
+    """The four columns that `Dataset` describes."""
+    files = [fit[0] if len(fit) == 1 else None for fit in column.match]
+    present = np.array([file is not None for file in files], bool)
+    stamps = b"".join(_stamp(column.root, file) for file in files)
+    return {
+        role: from_texts(file and column.root + file.path for file in files),
+        f"{role}_stamp": from_numpy(np.frombuffer(stamps, "V16"), present),
+        f"{role}_bytes": from_numpy(np.array([f.size if f else 0 for f in files], int), present),
+        f"{role}_problem": from_texts(text or None for text in problems or [""] * len(files)),
+    }
+
+
+def _stamp(root: str, file: File | None) -> bytes:
+    """It does not change with a link's signature. Without a version, only reading can tell."""
+    if file and file.version:
+        url = without_secrets(root + file.path)
+        return xxh3_128_digest(f"{url}\0{file.size}\0{file.version}".encode())
+    return os.urandom(16) if file and not file.problem else bytes(16)

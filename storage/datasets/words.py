@@ -14,7 +14,7 @@ PICTURE_EXTENSIONS = IMAGE_EXTENSIONS | {"npy"}
 
 _MASK = "(?:binary|gt)?masks?|gts?|ground[ _-]?truths?|annotations?|labels?|seg(?:mentations?)?"
 _IMAGE = "(?:jpe?g)?images?|imgs?|im|rgb|photos?|pictures?|stimuli"
-MASK_AFFIX = f"(?i)[ _.-](?:{_MASK})\\.[a-z]+$|^(?:{_MASK})[ _.-]"
+MASK_NAME = re.compile(f"(?i)[ _.-](?:{_MASK})\\.[a-z]+$|^(?:{_MASK})[ _.-]")
 _MASK_AFFIX = re.compile(f"[ _.-](?:{_MASK})$|^(?:{_MASK})[ _.-](?=.)")
 _ANY_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,3}$")
 _MASK_WORD = re.compile(rf"\b(?:{_MASK})\b")
@@ -27,6 +27,10 @@ _STRAY_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", 
 def extension(file: str) -> str:
     _, dot, ending = file.rpartition(".")
     return ending.lower() if dot else ""
+
+
+def is_jpeg(file: str) -> bool:
+    return extension(file) in JPEG_EXTENSIONS
 
 
 def stem(file: str) -> str:
@@ -76,7 +80,7 @@ def names_images(folder: str) -> bool:
     return bool(_IMAGE_WORD.search(_spaced(folder))) and not _MASK_WORD.search(_spaced(folder))
 
 
-def names_no_subject(folder: str) -> bool:
+def is_generic(folder: str) -> bool:
     """Whether a folder is like "imgs", "MSRA10K_Imgs_GT" or "datasets", rather than "2026-01"."""
     return bool(_IMAGE_WORD.search(_spaced(folder))) or folder.lower() in ("dataset", "datasets")
 

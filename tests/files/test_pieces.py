@@ -105,3 +105,15 @@ def test_a_regular_data_set_is_listed_once_and_each_piece_is_scanned_once(locati
     assert workers.calls == ["list", *["scan"] * 4]
     assert sum(piece.count for piece in pieces) == 40
     assert max(piece.count for piece in pieces) < 20
+
+
+def test_a_manifests_bucket_is_listed_once_for_all_pieces(s3, s3_proxy, tmp_path):
+    rows = [(f"images/{n}.jpg", f"gt/{n}.png") for n in range(12)]
+    fill(s3, *zip(*rows[1:], strict=True))
+    (tmp_path / "all.txt").write_text("\n".join(f"{s3}/{a} {s3}/{b}" for a, b in rows))
+    expected = whole(source := Source(f"{tmp_path}/all.txt"))
+    s3_proxy.requests.clear()
+    assert in_pieces(source, tmp_path / "scratch", 10) == expected
+    assert sum("list-type=2" in path for _, path in s3_proxy.requests) == 1
+    asked = {path.rpartition("/")[2] for method, path in s3_proxy.requests if method == "HEAD"}
+    assert asked == {"0.jpg", "0.png"}

@@ -90,7 +90,7 @@ def test_our_own_pictures_are_neither_masks_nor_images(location, folder):
 def test_one_of_our_maps_among_true_masks_is_left_out_unless_it_is_asked_for(tmp_path):
     fill(tmp_path, [f"images/{n}.jpg" for n in range(9)], [f"gt/{n}.png" for n in range(9)])
     Folder(tmp_path).write("gt/3.png", OUR_MAP)
-    padding = next(n for n in range(999) if may_be_signed(np.array(len(MASK_FILE) + n)))
+    padding = next(n for n in range(999) if may_be_signed(len(MASK_FILE) + n))
     Folder(tmp_path).write("gt/4.png", MASK_FILE + bytes(padding))
     assert [name for name, mask in pairs(tmp_path).items() if not mask] == ["3.jpg"]
     assert all(pairs(tmp_path, f"{tmp_path}/gt").values())
