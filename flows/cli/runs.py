@@ -77,7 +77,7 @@ def failures(run: Run, as_json: AsJson = False) -> int:
 
 
 def report(run: Run) -> int:
-    """Write a run's report again, with tables and figures for a paper."""
+    """Write a run's report again, with tables and charts for a paper."""
     from flows.report import write_paper, write_report
     from flows.results.result import open_run
 
@@ -88,7 +88,7 @@ def report(run: Run) -> int:
         for name in write_paper(result):
             note = f"Kept paper/{name}, which someone else has written. Delete it to renew it."
             print(printable(note), file=sys.stderr)
-        print(f"Tables and figures: {result.out.url}/paper")
+        print(f"Tables and charts: {result.out.url}/paper")
     return DONE
 
 

@@ -1,8 +1,8 @@
-"""The report of a run, and its tables and figures for a paper.
+"""The report of a run, and its tables and charts for a paper.
 
     sample, bootstrap, floor    the numbers beyond the summary, each at a bounded cost
     comparison                  those numbers for one data set
-    charts                      what to plot, as data; `svg` and `paper.figures` draw it
+    charts                      what to draw, as data
     previews, gallery           small stored pictures, and which of them to show
     page, templates             report.html
     paper                       the folder paper/
@@ -27,7 +27,7 @@ def write_report(result: "Result") -> None:
 
 
 def write_paper(result: "Result") -> list[str]:
-    """Write LaTeX, Markdown and CSV tables and PDF and PNG figures to `paper/` in that folder.
+    """Write LaTeX, Markdown and CSV tables and PDF and PNG charts to `paper/` in that folder.
 
     Returns the names of those that someone else has written or changed, which stay as they are.
     """

@@ -83,7 +83,7 @@ class Comparison:
 
     @cached_property
     def best(self) -> dict[tuple[Light, str], float]:
-        """By light and metric, where there is a rival."""
+        """The best score by light and metric, where more than one method has one."""
         best = {}
         for light in self.lights:
             rivals = [row.summary for row in self.rows if row.light == light]
@@ -103,7 +103,7 @@ class Comparison:
                 first, second = self.per_image(a.method, metric), self.per_image(b.method, metric)
                 keys.append((metric, a.method, b.method))
                 columns.append(first - second)
-                # The full means tell how far the sample is off.
+                # Corrects the sample's mean by how far it lies from that of all images.
                 in_sample = mean_of(first) - mean_of(second)
                 offsets.append(a.summary[metric] - b.summary[metric] - in_sample)
         if not keys:

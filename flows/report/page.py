@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from numpy.typing import ArrayLike
 
 from flows.commands.failures import failures_by_cause
 from flows.report import bootstrap, sample, wording
-from flows.report.charts import figures_of, styles_of
+from flows.report.charts import Axis, Line, Panel, charts_of, styles_of
 from flows.report.comparison import compare
 from flows.report.excerpt import fetch_all
 from flows.report.floor import floor_from
 from flows.report.gallery import Gallery
-from flows.report.svg import Frame
 from flows.results.result import Result
 from flows.settings import dump_job
 
@@ -37,7 +38,7 @@ def render_page(result: Result) -> str:
     scored = {}
     for each in comparisons:
         floor = floor_from(fetched, each.floor_requests)
-        scored[each.dataset] = each, floor, figures_of(each, floor), styles_of(each)
+        scored[each.dataset] = each, floor, charts_of(each, floor), styles_of(each)
     causes = failures_by_cause(result.out) if result.details["failed"] else []
     script = (files(__package__) / "templates" / "report.js").read_text("utf-8")
     page = _environment().get_template("page.html")
@@ -87,3 +88,34 @@ def _environment() -> Environment:
         signed=lambda value: f"{value:+.3f}".replace("-", "\N{MINUS SIGN}"),
     )
     return environment
+
+
+class Frame:
+    """Where the parts of a panel lie in its SVG. Matplotlib would add 0.9 s to every run."""
+
+    width, right, top = 360, 350, 8
+
+    def __init__(self, panel: Panel) -> None:
+        self._panel = panel
+        names = panel.y.ticks.values()
+        self.left = 16 + 7 * max(map(len, names)) if panel.y.has_names else 54
+        self.bottom = self.top + (8 + 24 * len(names) if panel.y.has_names else 220)
+        self.height = self.bottom + 42
+
+    def x(self, values: ArrayLike) -> np.ndarray:
+        return _between(self.left, self.right, values, self._panel.x)
+
+    def y(self, values: ArrayLike) -> np.ndarray:
+        return _between(self.bottom, self.top, values, self._panel.y)
+
+    def points(self, x: ArrayLike, y: ArrayLike) -> str:
+        pairs = zip(self.x(x).tolist(), self.y(y).tolist(), strict=True)
+        return " ".join(f"{across},{down}" for across, down in pairs)
+
+    def band(self, line: Line) -> str:
+        x, (low, high) = np.asarray(line.x), np.asarray(line.band).T
+        return f"{self.points(x, low)} {self.points(x[::-1], high[::-1])}"
+
+
+def _between(start: float, end: float, values: ArrayLike, axis: Axis) -> np.ndarray:
+    return np.interp(np.asarray(values), (axis.low, axis.high), (start, end)).round(1)

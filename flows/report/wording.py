@@ -25,8 +25,8 @@ SHOWN = {
     "mae": Metric("MAE", "The mean absolute difference of map and mask. Lower is better.", -1),
 }
 PER_IMAGE = [name for name in SHOWN if name in METRICS]
-COMPARED = ["s_measure", "weighted_f", "mae"]  # in pairs, and by their spread
-RANKING = COMPARED[0]  # chooses the gallery
+COMPARED = ["s_measure", "weighted_f", "mae"]  # shown as paired differences and as spreads
+RANKING = COMPARED[0]  # by which the gallery's images are chosen
 MOST_NAMES = 3  # of data sets, in a title
 
 
@@ -47,7 +47,7 @@ def title_of(datasets: Sequence[Mapping[str, Any]]) -> str:
 
 
 def shortened(name: str, length: int = 24) -> str:
-    """Without its middle, as variants of a method differ at the end."""
+    """Drops the middle of a long name, since variants of a method differ at the end."""
     if len(name) <= length:
         return name
     return f"{name[: length // 2 - 1]}…{name[-(length // 2) :]}"

@@ -23,7 +23,7 @@ from pydantic import (
 
 from flows.engine.watchdog import DEADLINE
 from flows.settings.levels import parse_levels
-from saliency_tasks.boxes.ratios import parse_ratio
+from saliency_tasks.boxes import parse_ratio
 from saliency_tasks.lighting import Light
 from saliency_tasks.registry import DEFAULT_METHOD, method_label, parse_method, with_paths_from
 from saliency_tasks.registry.text import label_with_folder, redact_params

@@ -1,6 +1,7 @@
 """The salient object of a map, its box, and the crops that keep it."""
 
 import math
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -10,11 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saliency_tasks.arrays import Array, Map, Mask, as_map, shrink
-from saliency_tasks.boxes.ratios import parse_ratio
 
 LEAST_PART = 0.1  # of the largest part's area; anything smaller is a speck
 LEAST_CONTRAST = 0.125 * 255
 TIE = 0.99  # windows that hold this share of the best one's saliency are as good as it
+_NUMBER = r"\s*([0-9]{1,6}(?:\.[0-9]{1,6})?)\s*"
+_RATIO = re.compile(f"{_NUMBER}[:xX/\N{MULTIPLICATION SIGN}]{_NUMBER}")
 
 
 class Box(NamedTuple):
@@ -54,7 +56,7 @@ def box_table(saliency: Map, size: tuple[int, ...], *, ratios: Sequence[str]) ->
     saliency = shrink(saliency)
     mask = object_mask(saliency)
     found = mask.any()
-    # An object that fills a blank map centres every crop.
+    # With no object, the whole image stands in for it, so that every crop is centred.
     mask, weights = (mask, saliency) if found else (~mask, np.zeros_like(saliency))
     x0, x1 = _span(mask.max(axis=0), width)
     y0, y1 = _span(mask.max(axis=1), height)
@@ -114,3 +116,14 @@ def _place(window: int, length: int, first: int, end: int, mass: Array) -> int:
     held = np.interp(starts + window, edges, running) - np.interp(starts, edges, running)
     best = starts[held >= TIE * held.max()]
     return int(best[np.abs(2 * best + window - first - end).argmin()])
+
+
+def parse_ratio(text: str) -> Fraction:
+    """Width over height, from text such as "16:9", "1.91:1" or "1920x1080"."""
+    match = _RATIO.fullmatch(str(text))
+    sides = [Fraction(side) for side in match.groups()] if match else []
+    if not sides or not all(sides):
+        raise ValueError(
+            f"{text!r} is not an aspect ratio: give a positive width and height, such as 16:9"
+        )
+    return sides[0] / sides[1]

@@ -51,7 +51,7 @@ def _add_distances(
         ahead_l, ahead_a, ahead_b = strips[0, span:], strips[1, span:], strips[2, span:]
         for x in range(width):
             area = widths[x] * np.float32(bottom - top)
-            # Sums, not means, are compared, so that a flat area has no rounding error.
+            # Sums are compared in place of means, so that a flat area has no rounding error.
             light = np.float32(ahead_l[x] - strips[0, x]) - area * np.float32(lab[0, y, x])
             a = np.float32(ahead_a[x] - strips[1, x]) - area * np.float32(lab[1, y, x])
             b = np.float32(ahead_b[x] - strips[2, x]) - area * np.float32(lab[2, y, x])

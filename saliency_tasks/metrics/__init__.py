@@ -4,10 +4,9 @@
 `score` does all three for one pair of arrays.
 """
 
-from saliency_tasks.metrics.evaluation import evaluate
+from saliency_tasks.metrics.evaluation import evaluate, score
 from saliency_tasks.metrics.masks import PreparedMask, prepare_mask
 from saliency_tasks.metrics.rows import METRICS, ROW_WIDTH, SUMMARY_METRICS
-from saliency_tasks.metrics.scoring import score
 from saliency_tasks.metrics.totals import Totals
 
 __all__ = [

@@ -55,7 +55,7 @@ class PreparedMask:
 def prepare_mask(mask: ArrayLike) -> PreparedMask:
     """Prepare an (H, W) mask for `evaluate`: booleans, 0/1, or grey levels as for `score`."""
     mask = _as_mask(mask)
-    # Compared, not viewed: the booleans of a 1-bit picture may hold 255.
+    # A plain view would not give 0 and 1, since the booleans of a 1-bit picture may hold 255.
     inside = np.ascontiguousarray(mask != 0).view(np.uint8)
     left, top, width, height = cv2.boundingRect(inside)
     if not width:

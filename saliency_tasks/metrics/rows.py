@@ -19,10 +19,10 @@ METRICS = (
     "adaptive_recall",
     "adaptive_iou",
 )
-"""What one image has a value of. Over a data set, each is the mean."""
+"""The metrics of one image. Over a data set, each is the mean."""
 
 SUMMARY_METRICS = ("max_f", "pooled_f", "max_e", *METRICS, "mae_std")
-"""What a data set has a value of. The first three take one threshold for all of its images."""
+"""The metrics of a data set. The first three take one threshold for all of its images."""
 
 CURVES = ("precision", "recall", "f", "e")
 LEVELS = 256

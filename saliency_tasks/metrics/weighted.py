@@ -17,8 +17,8 @@ def weighted_f(saliency: Map, mask: PreparedMask, area: int, low: int, span: int
     if not area:
         return 0.0
     left, top, width, height = mask.box
-    # A miss is forgiven as far as its neighbours are hits. Off the object, a pixel stands for the
-    # object pixel nearest to it.
+    # A miss counts no more than the blur of the misses around it. For that blur, a pixel outside
+    # the object takes the value of the nearest one inside.
     misses = np.zeros((height + 2 * REACH, width + 2 * REACH), np.uint8)
     tight = saliency[top : top + height, left : left + width]
     np.subtract(low + span, tight, out=misses[REACH:-REACH, REACH:-REACH])

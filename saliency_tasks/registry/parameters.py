@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 _WORDS = {"none": None, "true": True, "false": False}
-# These say that a reading has the wrong form, which is less use than what is wrong inside it.
+# Errors about a value's whole type. An error about one of its items is more useful to show.
 _WRONG_FORM = {"tuple_type", "list_type", "none_required"}
 
 

@@ -7,7 +7,7 @@ from saliency_tasks.kernel import kernel
 from saliency_tasks.superpixels.forest import find_root, singletons
 from saliency_tasks.superpixels.regions import run_starts
 
-_STROKE = 32  # pixels
+_STROKE = 32  # pixels that are labelled with one vector instruction
 
 
 def connect(clusters: Array, *, least_area: int) -> Array:
@@ -70,7 +70,7 @@ def _number(starts: Array, parents: Array, labels: Array) -> None:
     for run in range(len(parents)):
         label = count if parents[run] == run else labels[starts[parents[run]]]
         count += parents[run] == run
-        # Strokes of one length are single stores. The next run paints over what they spill.
+        # A stroke may overshoot the run's end, since the next run overwrites that part.
         for start in range(starts[run], starts[run + 1], _STROKE):
             for pixel in range(_STROKE):
                 labels[np.uint64(start + pixel)] = label

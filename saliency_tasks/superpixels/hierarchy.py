@@ -94,7 +94,7 @@ def _mark_squares(labels: Array, side: int, heights: Array, found: Array) -> Non
         row, above = labels[y], labels[max(y - 1, 0)]
         for x in range(len(row)):
             heights[x] = heights[x] * (row[x] == above[x]) + 1
-        # A square is `side` columns of one label, each `side` high. It cannot lie between probes.
+        # A square covers `side` columns, so looking at every `side`-th column misses none.
         for probe in range(side - 1, len(row), side):
             label = row[probe]
             if (heights[probe] < side) | found[label]:

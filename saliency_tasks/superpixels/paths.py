@@ -48,7 +48,7 @@ def _bypass(paths: Array, summed: bool, links: Array, costs: Array) -> None:
 
 @kernel
 def _extend(paths: Array, summed: bool, links: Array, costs: Array) -> None:
-    """From the first node on: a best path to an earlier node starts with one of those links."""
+    """Complete the rows in order. A best path to an earlier node starts with a link to one."""
     for node in range(len(paths)):
         for link in range(_earlier_links(paths, node, links, costs)):
             row, onward, cost = paths[node], paths[links[link]], costs[link]

@@ -89,7 +89,7 @@ def _add_moments(labels: Array, starts: Array, moments: Array) -> None:
 
 @kernel
 def _add_values(labels: Array, planes: Array, sums: Array) -> None:
-    # Four distant pixels at a time, since neighbours would wait on the same sum.
+    # Four distant pixels at a time: neighbours add to the same sum, which stalls the processor.
     quarter = (len(labels) + 3) // 4
     for channel in range(len(planes)):
         for first in range(quarter):

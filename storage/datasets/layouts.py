@@ -151,7 +151,7 @@ def _like_masks(root: str, files: Collection[File]) -> Files:
 
 
 def _looks_like_mask(url: str) -> bool | None:
-    from storage.decoding.masks import looks_like_mask  # most scans need no decoder
+    from storage.decoding.decode import looks_like_mask  # most scans need no decoder
 
     try:
         data = read_input(url)

@@ -68,7 +68,7 @@ def _is_comment(text: str) -> bool:
 
 
 def _table(url: str, data: bytes) -> Iterator[Row]:
-    # The widest header wins, since under the wrong delimiter a row is one cell.
+    # The header with the most cells wins, since the wrong delimiter leaves a row in one cell.
     headers = [
         (len(row), -number, delimiter, found)
         for delimiter in ",;\t|"

@@ -13,7 +13,7 @@ Channels = list[Bytes]  # red, green and blue, or one for a picture in which all
 
 _STRIP_PIXELS = 1 << 18
 _OVERSHOOT = 0.1  # how far bicubic resizing may push a float outside [0, 1]
-_FAINTEST_FLOAT_PEAK = 32  # below it, fractions are unscaled scores rather than 8-bit levels
+_FAINTEST_FLOAT_PEAK = 32  # floats that peak between 1 and this are scores, not 8-bit levels
 _CHANNEL_NOISE = 64  # how far JPEG compression may push the channels of a grey apart
 _COLOURED_SHARE = 0.1
 _LUMA = np.array([4899, 9617, 1868], np.int32)  # of 1 << 14

@@ -39,7 +39,7 @@ def _load_jpeg(picture: Any, data: bytes, at_least: int | None) -> None:
         raise EOFError("its end is missing")
     _reduce(picture, at_least)
     # If a file was cut and then given an end mark, as repair tools do, libjpeg silently fills
-    # the rest with mid-grey. Unlike a picture that really ends in grey, it uses added bytes.
+    # the rest with mid-grey. Only such a file decodes differently once bytes are added to it.
     corner = picture.getpixel((picture.width - 1, picture.height - 1))
     if set(corner if isinstance(corner, tuple) else [corner]) <= {127, 128}:
         end = data.index(_JPEG_END, header_end)
@@ -50,7 +50,7 @@ def _load_jpeg(picture: Any, data: bytes, at_least: int | None) -> None:
 
 
 def _reduce(jpeg: Image.Image, at_least: int | None) -> None:
-    """Has it decoded at 1/2, 1/4 or 1/8 of its size, if its long side stays `at_least`."""
+    """Makes the decoder give 1/2, 1/4 or 1/8 of the size, if the long side stays `at_least`."""
     if at_least and (long_side := max(jpeg.size)) >= 2 * at_least:
         width, height = (max(1, side * at_least // long_side) for side in jpeg.size)
         jpeg.draft(None, (width, height))

@@ -34,7 +34,7 @@ _PROFILE_FILES = {
 _CREDENTIALS_KEPT = timedelta(minutes=10)
 # A download may take long while it keeps moving. An upload has only the read time-out.
 _TIMEOUTS = {"timeout": "10m", "read_timeout": "30s"}
-_lock = Lock()  # or each thread would run a profile's credential process
+_lock = Lock()  # so that only one thread runs a profile's credential process
 
 
 def connect(url: str) -> tuple[Any, str]:

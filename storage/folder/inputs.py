@@ -19,7 +19,7 @@ from storage.folder.retries import persistently, single_attempts
 
 WITNESSES = 8
 MOST_BYTES = MAX_MEMBER_BYTES  # more than the largest picture takes with no compression
-_ATTEMPTS = 6  # at a file while its store is up, which take about 3 s
+_ATTEMPTS = 6  # for a failing file in a store that works. They take about 3 s
 
 Result = TypeVar("Result")
 
@@ -54,7 +54,7 @@ def add_witnesses(urls: Iterable[str]) -> None:
 
 @lru_cache(maxsize=1024)
 def _witnesses(server: str) -> deque[str]:
-    """The latest come last."""
+    """The files of a server that were most recently read or named, the latest last."""
     return deque(maxlen=WITNESSES)
 
 
@@ -71,7 +71,7 @@ def _with_blame(request: Callable[[str], Result], url: str) -> Result:
                 return request(url)
         except Unavailable as error:
             if error.status and not error.is_busy and attempts >= _ATTEMPTS - 1:
-                if was_up:  # before this attempt, so an outage has not merely ended in between
+                if was_up:  # the store worked before this attempt, so the file is at fault
                     raise BadInput(str(error)) from None
                 was_up = bool(_is_store_up(url))
             raise
@@ -80,7 +80,7 @@ def _with_blame(request: Callable[[str], Result], url: str) -> Result:
         result = persistently(attempt)
     except (Unavailable, AccessRefused) as error:
         if (is_up := _is_store_up(url)) is None:
-            # A lone link costs its row if its server answers at all. A second one is compared.
+            # With no witness yet, a link is blamed if its server answered. It becomes the first.
             is_up = is_http(url) and isinstance(error, Unavailable) and bool(error.status)
             add_witnesses([url])
         if is_up:

@@ -1,4 +1,4 @@
-"""Asking again after a fault that may pass. Time ends the retries, rather than their number."""
+"""Asking again after a fault that may pass. Retries are limited by time, not by number."""
 
 import math
 import os

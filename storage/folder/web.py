@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from email.utils import mktime_tz, parsedate_tz
-from functools import cache
+from functools import cache, partial
 from typing import BinaryIO, TypeVar
 
 import httpx
@@ -25,7 +25,8 @@ Result = TypeVar("Result")
 
 
 def read(url: str, most_bytes: float) -> bytes:
-    return _request("GET", url, lambda response: _body(url, response, most_bytes))
+    body = partial(_body, url, most_bytes=most_bytes)
+    return persistently(partial(_attempt, "GET", url, body))
 
 
 def read_range(url: str, start: int, stop: int, version: str) -> bytes:
@@ -36,7 +37,7 @@ def read_range(url: str, start: int, stop: int, version: str) -> bytes:
             raise BadInput(_cannot(url, "the server cannot send a part of it; download it first"))
         return _body(url, response, stop - start)
 
-    return _request("GET", url, part, {"Range": f"bytes={start}-{stop - 1}"})
+    return persistently(partial(_attempt, "GET", url, part, {"Range": f"bytes={start}-{stop - 1}"}))
 
 
 def stat(url: str) -> Entry:
@@ -96,15 +97,6 @@ def _redact(record: logging.LogRecord) -> bool:
     return True
 
 
-def _request(
-    method: str,
-    url: str,
-    use: Callable[[httpx.Response], Result],
-    headers: dict[str, str] | None = None,
-) -> Result:
-    return persistently(lambda: _attempt(method, url, use, headers))
-
-
 def _attempt(
     method: str,
     url: str,
@@ -115,7 +107,7 @@ def _attempt(
     try:
         with _client().stream(method, url, headers=headers) as response:
             if method == "HEAD":
-                response.read()  # an answer that is left unread costs its connection
+                response.read()  # or httpx would close the connection in place of reusing it
             if not response.is_success:
                 raise _refusal(url, response)
             return use(response)

@@ -8,11 +8,11 @@ from scipy import stats
 
 from flows.report import sample
 from flows.report.bootstrap import margins
+from flows.report.charts import Axis
 from flows.report.comparison import compare
 from flows.report.excerpt import fetch_all
 from flows.report.floor import floor_from
 from flows.report.gallery import Gallery
-from flows.report.plots import Axis
 from flows.report.previews import MOST_BYTES, thumbnail
 from tests.jobs import run_directly, write_dataset
 

@@ -128,7 +128,7 @@ def test_a_limit_and_a_part_are_named_wherever_scores_are(browser, tmp_path, cap
         assert page.locator("h1").inner_text() == "a (first 4 of 5), b (2 to 3 of 5)"
         assert page.locator("[id^=scores] h2 small").all_inner_texts() == subsets
     result = open_run(report.parent)
-    monkeypatch.setattr("flows.report.paper.figures_of", lambda *_: [])  # which take long to draw
+    monkeypatch.setattr("flows.report.paper.charts_of", lambda *_: [])  # which take long to draw
     print_outcome(result.details, [])
     printed = capsys.readouterr().out
     tables = {name: text.decode() for name, text in paper_files(result).items()}
@@ -180,7 +180,7 @@ def test_ready_maps_appear_in_normal_light_only(browser, tmp_path):
     settings = {"methods": ["ft", f"maps:{theirs}"], "light": [0.1, 1], "lighting": {"gamma": [3]}}
     with opened(browser, report_of(data, tmp_path / "out", **settings)) as page:
         for kind in ("gain", "gamma"):
-            chart = page.locator(".figure", has_text=f"Score against {kind}").locator(".charts svg")
+            chart = page.locator(".chart", has_text=f"Score against {kind}").locator(".panels svg")
             assert chart.first.locator("[data-line=ft] circle").count() == 2
             assert chart.first.locator("[data-line=theirs] circle").count() == 1
             assert chart.first.locator("[data-line='centre (floor)']").count() == 1

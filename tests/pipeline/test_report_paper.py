@@ -1,4 +1,4 @@
-"""The tables and figures of `saliency report`."""
+"""The tables and charts of `saliency report`."""
 
 import csv
 import string
@@ -79,11 +79,11 @@ def test_markdown_escapes_names(run):
     ]
 
 
-@pytest.mark.parametrize("figure", ["curves", "light-gain", "spread"])
-def test_figures_show_every_name_as_it_is(run, figure):
-    text = text_of(run[1] / f"set-1-5-{figure}.pdf")
+@pytest.mark.parametrize("chart", ["curves", "light-gain", "spread"])
+def test_charts_show_every_name_as_it_is(run, chart):
+    text = text_of(run[1] / f"set-1-5-{chart}.pdf")
     assert [name for name in NAMES if name not in text] == []
-    with Image.open(run[1] / f"set-1-5-{figure}.png") as picture:
+    with Image.open(run[1] / f"set-1-5-{chart}.png") as picture:
         assert picture.width == 2100
 
 

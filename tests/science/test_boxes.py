@@ -6,8 +6,7 @@ import pytest
 
 from saliency_tasks import find_boxes
 from saliency_tasks.arrays import to_map
-from saliency_tasks.boxes import box_table
-from saliency_tasks.boxes.ratios import parse_ratio
+from saliency_tasks.boxes import box_table, parse_ratio
 
 NOISE = np.random.default_rng(0).random((300, 400))
 

@@ -1,13 +1,13 @@
-"""Tables and figures for a paper."""
+"""Tables and charts for a paper."""
 
 import re
 from collections.abc import Iterable
 
-from flows.report.charts import figures_of
+from flows.report.charts import charts_of
 from flows.report.comparison import compare
 from flows.report.excerpt import fetch_all
 from flows.report.floor import floor_from
-from flows.report.paper.figures import draw_figure
+from flows.report.paper.charts import draw_chart
 from flows.report.paper.formats import latex_document, to_csv, to_latex, to_markdown
 from flows.report.paper.tables import difference_records, score_records, tables_of
 from flows.results.result import Result
@@ -26,9 +26,9 @@ def paper_files(result: Result) -> dict[str, bytes]:
             latex.append(to_latex(table))
             texts[f"{stem}-{table.key}.tex"] = latex[-1]
             texts[f"{stem}-{table.key}.md"] = to_markdown(table)
-        for figure in figures_of(each, floor_from(fetched, each.floor_requests)):
-            for extension, content in draw_figure(figure).items():
-                files[f"{stem}-{figure.key}.{extension}"] = content
+        for chart in charts_of(each, floor_from(fetched, each.floor_requests)):
+            for extension, content in draw_chart(chart).items():
+                files[f"{stem}-{chart.key}.{extension}"] = content
     texts["tables.tex"] = latex_document(latex)
     return files | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 

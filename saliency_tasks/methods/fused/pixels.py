@@ -25,7 +25,7 @@ _EDGE_WEIGHTS = (1 / 16, 1 / 2, 1 / 2)  # of the squared slopes of L, a and b
 
 
 class Pixels(NamedTuple):
-    """These have about the same number of pixels for all but small images."""
+    """An image's measurements. Their size (h, w) has a fixed area, unless the image is small."""
 
     fine: Array  # uint8 (2h, 2w, 3) Lab, with the lightness stretched
     lab: Array  # the same as uint8 (h, w, 3)

@@ -85,7 +85,7 @@ def _encode(planes: Array, stride: int, bins: int, codes: Array) -> None:
 @kernel
 def _count(codes: Array, labels: Array, bins: int, counts: Array) -> None:
     # Flat, and with the pair last, so that its nine offsets are constants and need no registers.
-    # Two distant pixels at a time, since neighbours would wait on the same counters.
+    # Two distant pixels at a time: neighbours add to the same counters, which stalls the processor.
     height, width = labels.shape
     half = (width + 1) // 2
     for y in range(height):

@@ -16,9 +16,11 @@ from typing import Annotated, TypeAlias
 
 from annotated_types import Ge, Le
 
+from saliency_tasks.arrays import Array, Image, Map
+from saliency_tasks.features.priors import location_prior
 from saliency_tasks.methods.centre import centred_gaussian
 from saliency_tasks.methods.sddlc import cues
-from saliency_tasks.methods.sddlc.fusion import fuse
+from saliency_tasks.methods.sddlc.growing import grow_regions
 from saliency_tasks.stage import Stage
 
 Bins: TypeAlias = Annotated[int, Ge(2), Le(256)]
@@ -80,3 +82,17 @@ def _feature(image: Stage, bins: int, sigma: float, kappa: float) -> Stage:
 
 def _colour(image: Stage, sigma: float) -> Stage:
     return Stage("sddlc.colour", cues.warmth, (image,), {"sigma": sigma}, view=cues.enlarged)
+
+
+def fuse(
+    image: Image, invariant: Array, warmth: Array, *, location_sigma: float, grow: bool
+) -> Map:
+    """Multiply the cues and grow regions from the product.
+
+    The paper divides the product by its sum, which the final stretch would undo.
+    """
+    saliency = cues.enclosure(invariant) * warmth
+    saliency *= location_prior(warmth.shape, sigma=location_sigma)
+    if grow:
+        saliency = grow_regions(saliency, cues.stretched_lab(image), invariant)
+    return cues.enlarged_map(saliency, image)

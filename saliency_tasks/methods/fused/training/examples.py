@@ -8,7 +8,7 @@ import numpy as np
 from saliency_tasks.arrays import Array, Image, Mask
 from saliency_tasks.lighting import Light
 from saliency_tasks.methods.fused.pixels import measure
-from saliency_tasks.methods.fused.regions import MEASUREMENTS, Regions, describe
+from saliency_tasks.methods.fused.regions import MEASUREMENTS, ROWS, Regions, describe
 from saliency_tasks.stage import Stage
 from saliency_tasks.superpixels import region_means, slico
 
@@ -81,3 +81,19 @@ def _reframed(pictures: tuple[Array, ...], random: np.random.Generator) -> list[
         cv2.warpAffine(picture, to_source, size, flags=flags, borderMode=cv2.BORDER_REFLECT)
         for picture in pictures
     ]
+
+
+def jitter(table: Array, random: np.random.Generator) -> None:
+    """Change a `Regions.table` in place as another camera might, so that no example repeats."""
+    position, sides, colour = (table[ROWS[name]] for name in ("position", "sides", "colour"))
+    if random.random() < 0.5:
+        position[1] *= -1
+        sides[[2, 3]] = sides[[3, 2]]
+    position += random.uniform(-0.12, 0.12, (2, 1)) * (1 - position**2)
+
+    contrast, saturation = np.exp(random.normal(0, (0.075, 0.15)))
+    hue = random.normal(0, 0.2)
+    cos, sin = saturation * np.cos(hue), saturation * np.sin(hue)
+    colour[:] = np.array([[contrast, 0, 0], [0, cos, sin], [0, -sin, cos]]) @ colour
+    colour += random.normal(0, (0.1, 0.15, 0.15))[:, None]
+    table[ROWS["filters"]] += random.normal(0, 0.15)

@@ -58,7 +58,7 @@ def backward(weights: Weights, distances: Array, trace: Trace, slope: Array) -> 
     gradient["embed_bias"] = d_state.sum(1, keepdims=True)
     d_log_mass[:, 0] += weights["embed"][:, -heads:].T @ d_state
 
-    # The mass is a message too, of ones. One product then covers every use of the affinities.
+    # The mass is treated as a message of ones, so one product gives the affinities' gradient.
     senders = np.concatenate([*sent, np.ones_like(trace.mass)], axis=1)
     receivers = np.concatenate([*d_sums, d_log_mass / trace.mass], axis=1)
     d_exponent = senders.mT @ receivers

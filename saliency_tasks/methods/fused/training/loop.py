@@ -9,9 +9,8 @@ from threadpoolctl import threadpool_limits
 from saliency_tasks.arrays import Array
 from saliency_tasks.methods.fused.cues import DISTANCES, relate
 from saliency_tasks.methods.fused.network import Weights, forward
-from saliency_tasks.methods.fused.training.examples import unpack
+from saliency_tasks.methods.fused.training.examples import jitter, unpack
 from saliency_tasks.methods.fused.training.gradient import backward, loss
-from saliency_tasks.methods.fused.training.jitter import jitter
 from saliency_tasks.methods.fused.training.optimiser import Optimiser
 from saliency_tasks.methods.fused.weights import Sizes, encode
 

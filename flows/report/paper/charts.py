@@ -1,4 +1,4 @@
-"""Figures through matplotlib, as wide as the text of a two-column paper."""
+"""Charts through matplotlib, as wide as the text of a two-column paper."""
 
 import io
 import math
@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from flows.report.plots import Chart, Figure, Style
+from flows.report.charts import Chart, Panel, Style
 from flows.report.wording import shortened
 
 WIDTH = 7  # inches
@@ -29,20 +29,20 @@ _SETTINGS: dict = {
 }
 
 
-def draw_figure(figure: Figure) -> dict[str, bytes]:
+def draw_chart(chart: Chart) -> dict[str, bytes]:
     """Its files, by extension."""
-    names = [shortened(name, 32) for name in figure.legend]
+    names = [shortened(name, 32) for name in chart.legend]
     columns = min(len(names), 100 // (8 + max(map(len, names)))) if names else 1
-    first = figure.charts[0].y
+    first = chart.panels[0].y
     height = 0.55 + 0.17 * len(first.ticks) if first.has_names else 2
     with matplotlib.rc_context(_SETTINGS):
         size = WIDTH, height + 0.17 * math.ceil(len(names) / columns)
         canvas = matplotlib.figure.Figure(size, layout="constrained")
-        panels = canvas.subplots(1, len(figure.charts), sharey=first.has_names)
-        for axes, chart in zip(panels, figure.charts, strict=True):
-            _draw_chart(axes, chart)
+        all_axes = canvas.subplots(1, len(chart.panels), sharey=first.has_names)
+        for axes, panel in zip(all_axes, chart.panels, strict=True):
+            _draw_panel(axes, panel)
         if names:
-            handles = [Line2D([], [], lw=_LINE, **_pen(style)) for style in figure.legend.values()]
+            handles = [Line2D([], [], lw=_LINE, **_pen(style)) for style in chart.legend.values()]
             legend = canvas.legend(
                 handles, [""] * len(names), loc="outside upper center", ncols=columns, frameon=False
             )
@@ -59,15 +59,15 @@ def _pen(style: Style) -> dict:
     return {"color": style.colour, "linestyle": (0, style.dashes) if style.dashes else "-"}
 
 
-def _draw_chart(axes: Axes, chart: Chart) -> None:
-    for line in chart.lines:
+def _draw_panel(axes: Axes, panel: Panel) -> None:
+    for line in panel.lines:
         pen, marker = _pen(line.style), "o" if line.dots else ""
         axes.plot(line.x, line.y, lw=_LINE * line.width, marker=marker, markersize=2.5, **pen)
         if line.band is not None:
             low, high = np.asarray(line.band).T
             axes.fill_between(line.x, low, high, color=line.style.colour, alpha=0.12, lw=0)
-    for drawn, axis in ((axes.xaxis, chart.x), (axes.yaxis, chart.y)):
+    for drawn, axis in ((axes.xaxis, panel.x), (axes.yaxis, panel.y)):
         drawn.set_ticks(list(axis.ticks), list(axis.ticks.values()))
         drawn.set_label_text(axis.label)
         drawn.grid(not axis.has_names)
-    axes.set(xlim=(chart.x.low, chart.x.high), ylim=(chart.y.low, chart.y.high))
+    axes.set(xlim=(panel.x.low, panel.x.high), ylim=(panel.y.low, panel.y.high))

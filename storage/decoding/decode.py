@@ -1,9 +1,11 @@
-"""Ground-truth masks, in the many ways that tools save them."""
+"""Files to arrays: photographs, and maps and masks in the many ways that tools save them."""
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from storage.decoding import npy
+from storage.decoding.headers import picture_size
 from storage.decoding.levels import (
     Bytes,
     Channels,
@@ -12,9 +14,9 @@ from storage.decoding.levels import (
     to_array,
     to_channels,
     to_grey,
+    to_levels,
 )
 from storage.decoding.loading import load_upright
-from storage.decoding.maps import decode_map
 from storage.errors import BadInput
 
 Mask = NDArray[np.bool_]
@@ -23,6 +25,32 @@ _THRESHOLD = 128  # the object is above it, as in PySODMetrics
 _LOWEST_GRADE = 21  # one vote in twelve, the faintest object in PASCAL-S
 _BLACK, _WHITE = 32, 224
 _FEW_TONES = 24
+
+
+def decode_image(data: bytes, *, at_least: int | None = None) -> Bytes:
+    """The upright image as RGB uint8 (H, W, 3). What is transparent lies on white.
+
+    For an image that will be shrunk anyway: with `at_least`, a large JPEG may come back smaller,
+    which is several times as fast, but with no fewer pixels than that on its long side.
+    """
+    picture, alpha = split_alpha(load_upright(data, at_least=at_least))
+    if alpha is not None:
+        picture = Image.composite(picture, Image.new(picture.mode, picture.size, "white"), alpha)
+    return to_array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+
+
+def decode_map(data: bytes) -> Bytes:
+    """The map as uint8 (H, W), not stretched."""
+    if npy.is_npy(data):
+        picture_size(data)  # refuses what is too large
+        return to_levels(npy.load(data))
+    picture, alpha = split_alpha(load_upright(data))
+    channels = to_channels(picture)
+    if alpha is not None and np.ptp(to_grey(channels)) == 0:
+        return to_array(alpha)
+    if is_coloured(channels):
+        raise BadInput("The map is in colour, like a heat map or a photograph: save it in grey")
+    return to_grey(channels)
 
 
 def decode_mask(data: bytes) -> Mask:
