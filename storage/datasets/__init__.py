@@ -1,6 +1,6 @@
 """Finding a data set's images and masks, from listings rather than by reading the files.
 
-`scanning` takes these steps, for a whole source or for each of its `pieces`:
+`scanning` takes these steps, and `sources` calls it for a whole source or for each piece:
 
 1. `folders`, or `manifest` with `manifest_formats`, lists the files.
 2. `layouts` tells the masks from the images, and drops what links list twice.
@@ -12,7 +12,7 @@ All of them judge names by `words`. Pieces agree on decisions by a `poll`, and a
 
 from storage.datasets.findings import Findings
 from storage.datasets.folders import OUTPUT_MARKER
-from storage.datasets.pieces import Piece, split
-from storage.datasets.scanning import Dataset, Source, TooManyFiles
+from storage.datasets.scanning import Dataset
+from storage.datasets.sources import Piece, Source, TooManyFiles, split
 
 __all__ = ["OUTPUT_MARKER", "Dataset", "Findings", "Piece", "Source", "TooManyFiles", "split"]

@@ -3,13 +3,15 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+from zlib import crc32
 
 from storage.datasets import words
 from storage.datasets.findings import Findings
 from storage.datasets.poll import Poll
 from storage.errors import BadInput
-from storage.folder import Entry, Folder, archive, stat_file
+from storage.folder import Entry, Folder, archive, disk, stat_file
 from storage.folder.locations import is_http, is_url, split_name, without_query
 from storage.folder.redaction import without_secrets
 
@@ -37,20 +39,37 @@ class File(NamedTuple):
 Files = list[File]
 
 
+@dataclass(repr=False)
 class Walk:
     """Yields the pictures at a location, or the one file that it names.
 
     Once it has ended, it knows its `root`, the folders of earlier `outputs` and the `findings`.
     """
 
-    kind: Any = File
+    kind: ClassVar[Any] = File
 
-    def __init__(self, location: str, exclude: Sequence[str] = ()) -> None:
-        self.url, self._exclude = Folder(location).url, exclude
+    url: str
+    exclude: Sequence[str] = ()
+    share: tuple[int, int] = (0, 1)  # its number, and how many walks divide the files among them
+    outputs: set[str] = field(default_factory=set)
+    findings: Findings = field(default_factory=Findings)
+    archives: list[Entry] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.url = Folder(self.url).url
         self.root = self.url.rstrip("/") + "/"
-        self.outputs: set[str] = set()
-        self.findings = Findings()
-        self._archives: list[Entry] = []
+
+    def shares(self, count: int) -> list["Walk"]:
+        """Walks that can go at once, and add up to this one. Only a disk's folder has several."""
+        if not os.path.isdir(self.url):  # noqa: PTH112
+            return [self]
+        return [Walk(self.url, self.exclude, (number, count)) for number in range(count)]
+
+    def __add__(self, other: "Walk") -> "Walk":
+        outputs, archives = self.outputs | other.outputs, self.archives + other.archives
+        return Walk(
+            self.url, self.exclude, (0, 1), outputs, self.findings + other.findings, archives
+        )
 
     def __iter__(self) -> Iterator[Any]:
         url = self.url
@@ -76,7 +95,7 @@ class Walk:
         """Some of its files, less earlier outputs and members of zips that lie unpacked."""
         if self.outputs:
             files = [file for file in files if not self._is_output(file.path)]
-        if self._archives:
+        if self.archives:
             unpacked = {(file.path, file.size) for file in files if "!/" not in file.folder}
             files = [file for file in files if unpacked.isdisjoint(_if_unpacked(file))]
         if not poll.any(files):
@@ -112,14 +131,14 @@ class Walk:
             elif ending in words.PICTURE_EXTENSIONS:
                 yield self._file(prefix + entry.name, entry)
             elif ending == "zip" and "!/" not in self.root + prefix:
-                self._archives.append(entry)
+                self.archives.append(entry)
             elif ending not in _UNREMARKABLE and entry.size:
                 self.findings.extensions[ending] += 1
 
     def _folder(self) -> Iterator[File]:
         local = not is_url(self.root)
         real = os.path.realpath if local else str
-        excluded = {real(Folder(location).url) for location in self._exclude}
+        excluded = {real(Folder(location).url) for location in self.exclude}
 
         def skip(subfolder: str) -> bool:
             path = self.root + subfolder
@@ -129,8 +148,12 @@ class Walk:
                 or (local and os.path.lexists(f"{path}/{OUTPUT_MARKER}"))
             )
 
-        yield from self._pictures(Folder(self.root).list(skip=skip))
-        for entry in sorted(self._archives):
+        def is_mine(name: str) -> bool:
+            return crc32(name.encode(errors="replace")) % self.share[1] == self.share[0]
+
+        entries = disk.walk(self.url, skip, is_mine) if local else Folder(self.url).list(skip=skip)
+        yield from self._pictures(entries)
+        for entry in sorted(self.archives):
             if not self._is_output(entry.name):
                 try:
                     members = list(archive.members(self.root + entry.name))

@@ -1,10 +1,9 @@
-"""From the path that a user gives to a table of images and their masks."""
+"""From listings to a table of images and their masks."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from operator import eq
 from typing import Any, NamedTuple
 
@@ -17,57 +16,13 @@ from storage.datasets import naming, words
 from storage.datasets.findings import EXAMPLE, Findings
 from storage.datasets.folders import File, Files, Walk, without_aliases
 from storage.datasets.layouts import find_layout
-from storage.datasets.manifest import ManifestWalk, is_manifest, read_manifest
+from storage.datasets.manifest import is_manifest, read_manifest
 from storage.datasets.matching import Match, match_once
 from storage.datasets.poll import Poll
 from storage.errors import BadInput
 from storage.folder import Folder
 from storage.folder.locations import split_name
 from storage.folder.redaction import without_secrets
-
-
-class TooManyFiles(Exception):
-    """A source is too large to scan in one piece. See `split`."""
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where a data set is. Without `images`, the masks are its rows.
-
-    `maps` gives each method's folder of ready maps. The subfolders in `exclude` are left out.
-    """
-
-    images: str | None
-    masks: str | None = None
-    maps: Mapping[str, str] = field(default_factory=dict)
-    exclude: Sequence[str] = ()
-
-    @property
-    def name(self) -> str:
-        return naming.dataset_name(Folder(self.images or self.masks or "").url)
-
-    def walks(self) -> dict[str, Walk]:
-        """What there is to list, by its role."""
-        walks = {f"maps:{method}": Walk(folder) for method, folder in self.maps.items()}
-        if self.images is None:
-            return walks | {"mask": Walk(self.masks or "")}
-        walk = ManifestWalk if is_manifest(Folder(self.images).url) else Walk
-        walks["image"] = walk(self.images, self.exclude)
-        if self.masks is not None and Folder(self.masks) != Folder(self.images):
-            walks["mask"] = Walk(self.masks, [self.images, *self.exclude])
-        return walks
-
-    def scan(self, most_files: int | None = None) -> "Dataset":
-        """Finds all files in this process. Raises `TooManyFiles` at a listing over `most_files`."""
-        walks = self.walks()
-
-        def read(role: str) -> list[Any]:
-            entries = list(islice(walks[role], None if most_files is None else most_files + 1))
-            if most_files is not None and len(entries) > most_files:
-                raise TooManyFiles
-            return entries
-
-        return Scan(self, walks, read, Poll()).dataset()
 
 
 @dataclass(frozen=True)
@@ -104,23 +59,24 @@ class Scan:
     `read` gives the entries of a role's walk. Only the first piece reports a walk's own findings.
     """
 
-    source: Source
     walks: Mapping[str, Walk]
+    given_masks: str | None
     read: Callable[[str], list[Any]]
     poll: Poll
     is_first: bool = True
     findings: Findings = field(default_factory=Findings)
 
     def dataset(self) -> Dataset:
-        names, columns = self._masks() if self.source.images is None else self._images()
-        for method in self.source.maps:
-            columns |= self._maps(method, names)
+        names, columns = self._images() if "image" in self.walks else self._masks()
+        for role in self.walks:
+            if role.startswith("maps:"):
+                columns |= self._maps(role, names)
         table = pa.table({"name": from_texts(names), **columns})
         return Dataset(table.sort_by("name"), self.findings)
 
     def _list(self, role: str) -> tuple[str, Files]:
         walk, files = self.walks[role], self.read(role)
-        if self.is_first and self.source.images is not None and role in ("image", "mask"):
+        if self.is_first and "image" in self.walks and role in ("image", "mask"):
             self.findings += walk.findings
         return walk.root, walk.kept(files, self.poll)
 
@@ -138,7 +94,7 @@ class Scan:
 
     def _images(self) -> tuple[list[str], dict[str, pa.Array]]:
         location = self.walks["image"].url
-        given = None if self.source.masks is None else Folder(self.source.masks).url
+        given = None if self.given_masks is None else Folder(self.given_masks).url
         find = self._in_manifest if is_manifest(location) else self._in_folder
         names, images, masks = find(location, given)
         problems = [
@@ -209,13 +165,13 @@ class Scan:
             )
         return _Column(root, match)
 
-    def _maps(self, method: str, names: list[str]) -> dict[str, pa.Array]:
-        root, files = self._list(role := f"maps:{method}")
+    def _maps(self, role: str, names: list[str]) -> dict[str, pa.Array]:
+        method, (root, files) = role.removeprefix("maps:"), self._list(role)
         files, match = self._match_names(names, root, files)
         if not self.poll.any(any(match)):
-            folder, name = without_secrets(self.source.maps[method]), self.poll.first(names)
+            folder, name = without_secrets(self.walks[role].url), self.poll.first(names)
             raise BadInput(f"no map in {folder} is named like {name}: check the folder")
-        if self.source.images is None:
+        if "image" not in self.walks:
             spare = set(files).difference(*match)
             note = f"{method}: maps without a mask, such as {EXAMPLE}"
             self.findings.note(note, len(spare), (repr(file.path) for file in spare))

@@ -74,17 +74,19 @@ def delete(folder: str, paths: Iterable[str]) -> None:
                 parent = parent.parent
 
 
-def walk(folder: str, skip: Callable[[str], bool]) -> Iterator[Entry]:
+def walk(
+    folder: str, skip: Callable[[str], bool], takes: Callable[[str], bool] = bool
+) -> Iterator[Entry]:
     """Every file below `folder`, following links except those that lead back up.
 
     A link is followed once, from the most direct path to it: the ways through nested links are
-    exponentially many.
+    exponentially many. `takes` chooses files by their name, before they cost a system call.
     """
     pending: list[tuple[int, str, tuple[Path, ...]]] = [(0, "", (Path(os.path.realpath(folder)),))]
     followed: set[Path] = set()
     while pending:
         links, prefix, trail = heappop(pending)
-        for name, status, is_link in _children(trail[-1]):
+        for name, status, is_link in _children(trail[-1], takes):
             if S_ISREG(status.st_mode) or S_ISLNK(status.st_mode):
                 yield _entry(prefix + name, status, is_link)
             elif S_ISDIR(status.st_mode) and not skip(prefix + name):
@@ -97,7 +99,9 @@ def walk(folder: str, skip: Callable[[str], bool]) -> Iterator[Entry]:
                 heappush(pending, (links + is_link, f"{prefix}{name}/", (*trail, real)))
 
 
-def _children(folder: Path) -> Iterator[tuple[str, os.stat_result, bool]]:
+def _children(
+    folder: Path, takes: Callable[[str], bool]
+) -> Iterator[tuple[str, os.stat_result, bool]]:
     """What a folder holds. Whatever is deleted meanwhile is left out."""
     with suppress(FileNotFoundError), _reading(str(folder)):
         # With a descriptor, the kernel does not walk the folder's path again for each file.
@@ -106,12 +110,14 @@ def _children(folder: Path) -> Iterator[tuple[str, os.stat_result, bool]]:
             with os.scandir(descriptor) as children:
                 for child in children:
                     try:
-                        yield child.name, child.stat(), child.is_symlink()
+                        if takes(child.name) or child.is_dir():
+                            yield child.name, child.stat(), child.is_symlink()
                     except OSError as error:
-                        if child.is_symlink():  # a broken link is listed, and fails when read
+                        if not child.is_symlink():
+                            if error.errno != errno.ENOENT:
+                                raise
+                        elif takes(child.name):  # a broken link is listed, and fails when read
                             yield child.name, child.stat(follow_symlinks=False), True
-                        elif error.errno != errno.ENOENT:
-                            raise
         finally:
             os.close(descriptor)
 

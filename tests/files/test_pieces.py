@@ -38,7 +38,7 @@ def whole(source):
 
 def in_pieces(source, scratch, most_files):
     try:
-        pieces = split(source, Folder(scratch), Workers(), most_files)
+        pieces = split(source, Folder(scratch), Workers(), most_files, workers=3)
     except BadInput as error:
         return str(error)
     datasets = [copied(piece).scan() for piece in pieces]
@@ -105,6 +105,14 @@ def test_a_regular_data_set_is_listed_once_and_each_piece_is_scanned_once(locati
     assert workers.calls == ["list", *["scan"] * 4]
     assert sum(piece.count for piece in pieces) == 40
     assert max(piece.count for piece in pieces) < 20
+
+
+def test_one_process_scans_a_large_source_piece_by_piece(tmp_path, monkeypatch):
+    photos = [f"images/{n}.jpg" for n in range(9)]
+    source = Source(fill(tmp_path, [*photos, "a.cr2"], [f"gt/{n}.png" for n in range(3, 12)]))
+    expected = whole(source)
+    monkeypatch.setattr("storage.datasets.sources._MOST_AT_ONCE", 5)
+    assert whole(source) == expected
 
 
 def test_a_manifests_bucket_is_listed_once_for_all_pieces(s3, s3_proxy, tmp_path):

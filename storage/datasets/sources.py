@@ -1,4 +1,4 @@
-"""Scanning a source of any size on many workers, each of which holds one piece at a time.
+"""A source of images, scanned at once or, at any size, in pieces on many workers.
 
 Files whose names could match have the same core, such as "a" for "A.jpg" and "a_mask.png". The
 listings are spilled by the hash of the core, so each part of the spill can be scanned on its own.
@@ -6,9 +6,11 @@ listings are spilled by the hash of the core, so each part of the spill can be s
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -16,13 +18,13 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from storage.arrow import from_numpy
-from storage.datasets import words
+from storage.datasets import naming, words
 from storage.datasets.findings import Findings
 from storage.datasets.folders import File, Walk
-from storage.datasets.manifest import BucketWalk, ManifestWalk
+from storage.datasets.manifest import BucketWalk, ManifestWalk, is_manifest
 from storage.datasets.manifest_formats import Row
 from storage.datasets.poll import Poll, settle
-from storage.datasets.scanning import Dataset, Scan, Source
+from storage.datasets.scanning import Dataset, Scan
 from storage.errors import BadInput
 from storage.folder import Folder
 from storage.folder.locations import file_name, split_name
@@ -30,6 +32,8 @@ from storage.parts import PLACE, SortedFile, Spill, all_parts, depth_for
 
 Value = TypeVar("Value")
 
+_MOST_AT_ONCE = 100_000  # files
+_MOST_LISTERS = 16  # each reads every name, so more would gain little
 _TAG = re.compile(r"~[0-9a-f]{12}")
 
 
@@ -37,6 +41,63 @@ class OnWorkers(Protocol):
     """Makes some calls, under a name that says what they do, and gives their results in order."""
 
     def __call__(self, name: str, calls: Sequence[Callable[[], Value]], /) -> list[Value]: ...
+
+
+class TooManyFiles(Exception):
+    """A source is too large to scan in one piece. See `split`."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a data set is. Without `images`, the masks are its rows.
+
+    `maps` gives each method's folder of ready maps. The subfolders in `exclude` are left out.
+    """
+
+    images: str | None
+    masks: str | None = None
+    maps: Mapping[str, str] = field(default_factory=dict)
+    exclude: Sequence[str] = ()
+
+    @property
+    def name(self) -> str:
+        return naming.dataset_name(Folder(self.images or self.masks or "").url)
+
+    def walks(self) -> dict[str, Walk]:
+        """What there is to list, by its role."""
+        walks = {f"maps:{method}": Walk(folder) for method, folder in self.maps.items()}
+        if self.images is None:
+            return walks | {"mask": Walk(self.masks or "")}
+        walk = ManifestWalk if is_manifest(Folder(self.images).url) else Walk
+        walks["image"] = walk(self.images, self.exclude)
+        if self.masks is not None and Folder(self.masks) != Folder(self.images):
+            walks["mask"] = Walk(self.masks, [self.images, *self.exclude])
+        return walks
+
+    def scan(self, most_files: int | None = None) -> Dataset:
+        """Finds all files in this process. Raises `TooManyFiles` at a listing over `most_files`."""
+        if most_files is None:
+            return self._scan_any_size()
+        walks = self.walks()
+
+        def read(role: str) -> list[Any]:
+            entries = list(islice(walks[role], most_files + 1))
+            if len(entries) > most_files:
+                raise TooManyFiles
+            return entries
+
+        return Scan(walks, self.masks, read, Poll()).dataset()
+
+    def _scan_any_size(self) -> Dataset:
+        """A large source goes piece by piece, so that memory holds little more than its table."""
+        with suppress(TooManyFiles):
+            return self.scan(_MOST_AT_ONCE)
+        with TemporaryDirectory() as scratch:
+            pieces = split(
+                self, Folder(scratch), lambda _, calls: [c() for c in calls], _MOST_AT_ONCE
+            )
+            table = pa.concat_tables(piece.scan().table for piece in pieces)
+        return Dataset(table.sort_by("name"), sum((piece.findings for piece in pieces), Findings()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,17 +113,25 @@ class Piece:
         return Dataset(self.rows.read("").drop_columns(PLACE), self.findings)
 
 
-def split(source: Source, scratch: Folder, on_workers: OnWorkers, most_files: int) -> list[Piece]:
+def split(
+    source: Source, scratch: Folder, on_workers: OnWorkers, most_files: int, workers: int = 1
+) -> list[Piece]:
     """Scans a source in pieces of about `most_files` files or fewer, and keeps them in `scratch`.
 
+    A folder on a disk is listed by up to `workers` calls at once.
     The caller does nothing for each file, and deletes `scratch` once the pieces have been read.
     """
     spill, walks = Spill(scratch), source.walks()
     if isinstance(manifest := walks.get("image"), ManifestWalk):
         walks["bucket"] = BucketWalk(manifest.url)
     cores = _Cores((), has_tags=bool(source.masks or source.maps))
-    calls = [partial(_list, walk, spill, cores, most_files) for walk in walks.values()]
-    listed = dict(zip(walks, on_workers("list", calls), strict=True))
+    shares = [
+        (role, s) for role, walk in walks.items() for s in walk.shares(min(workers, _MOST_LISTERS))
+    ]
+    calls = [partial(_list, share, spill, cores, most_files) for _, share in shares]
+    listed: dict[str, _Listed] = {}
+    for (role, _), each in zip(shares, on_workers("list", calls), strict=True):
+        listed[role] = listed[role] + each if role in listed else each
     parts = all_parts(depth_for(max(sum(each.count for each in listed.values()), 1), most_files))
     while True:
         polls, outcomes = _scan_until_agreed(source, listed, parts, on_workers)
@@ -95,6 +164,10 @@ class _Listed:
     walk: Walk
     spill: Spill
     count: int
+
+    def __add__(self, other: "_Listed") -> "_Listed":
+        spill = self.spill.having(other.spill.files)
+        return _Listed(self.walk + other.walk, spill, self.count + other.count)
 
     def entries(self, part: str) -> list[Any]:
         columns = self.spill.read(part).drop_columns(PLACE).columns
@@ -147,7 +220,7 @@ def _scan(
     is_first = not part.strip("0")
     try:
         dataset = Scan(
-            source, walks, lambda role: listed[role].entries(part), poll, is_first
+            walks, source.masks, lambda role: listed[role].entries(part), poll, is_first
         ).dataset()
     except BadInput as error:
         return poll, error
