@@ -17,6 +17,17 @@ from tests.jobs import SALIENCY, picture, saliency, summary_of, write_dataset
 from tests.networks import require_pytorch
 
 QUICK_FUSED = ("-m", "fused", "--epochs", 1, "--workers", 1)
+# The command line, with a twenty-fifth of the pixels and frequent checkpoints.
+ON_SMALL_PICTURES = """
+import torch
+from flows.__main__ import main
+from saliency_tasks.training import designs, loop
+torch.set_num_threads(1)
+loop.CHECKPOINT_SECONDS = 1
+for schedule in designs.DESIGNS["neural"].from_backbone, designs.DESIGNS["neural"].tuning:
+    schedule.sides.update(dict.fromkeys(schedule.sides, 64))
+main()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -32,16 +43,15 @@ def write_masks(folder, count, mask_of):
 def test_a_killed_fit_resumes_and_learns_what_the_shipped_weights_get_wrong(running_prefect):
     require_pytorch()
     write_masks(write_dataset("data", 9), 9, np.invert)
-    arguments = ["fit", "data", "--epochs", "20", "--workers", "1", "--out", "fit"]
-    often = "import saliency_tasks.training.loop as l; l.CHECKPOINT_SECONDS = 0"
-    start = [sys.executable, "-c", f"{often}; import flows.__main__ as m; m.main()"]
-    with subprocess.Popen([*start, *arguments]) as first:
+    arguments = ["fit", "data", "--epochs", "80", "--workers", "1", "--out", "fit"]
+    command = [sys.executable, "-c", ON_SMALL_PICTURES, *arguments]
+    with subprocess.Popen(command) as first:
         while first.poll() is None and not list(Path("fit").glob("checkpoint-*.pt")):
             time.sleep(0.05)
         first.kill()
     assert not Path("fit/model.onnx").exists()
 
-    done = saliency(*arguments)
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "resuming after" in done.stderr and "Training" in done.stderr
     assert done.stdout.endswith("fit/model.onnx\n")
     assert not list(Path("fit").glob("checkpoint-*"))

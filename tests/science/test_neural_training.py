@@ -73,7 +73,7 @@ def test_pytorch_takes_up_the_shipped_file_and_gives_its_map(torch, method):
     from saliency_tasks.training.designs import DESIGNS
     from saliency_tasks.training.onnx_file import SHARPNESS
 
-    image = cv2.resize(data.astronaut(), (DESIGNS[method].side,) * 2)
+    image = cv2.resize(data.coffee(), (DESIGNS[method].side,) * 2)
     with torch.no_grad():
         logits, _ = network_of(method).eval()(torch.from_numpy(image[None]))
     difference = np.abs((SHARPNESS * logits).sigmoid()[0, 0].numpy() - detect(image, method))
