@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.commands import saliency, summary_of
 from benchmarks.timing import print_table
-from flows.clusters.threads import ONE_THREAD
+from flows.clusters.tuning import ONE_THREAD
 from tests.clusters import DASK, NO_DASHBOARD, background
 from tests.servers import free_ports
 

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.baseline import GAINS
 from benchmarks.commands import measure, saliency, summary_of
 from benchmarks.timing import print_table, use_one_core
-from flows.clusters.threads import ONE_THREAD
+from flows.clusters.tuning import ONE_THREAD
 from saliency_tasks import detect, relight, score
 from saliency_tasks.detection import IMAGE, full_size_map
 from saliency_tasks.metrics import evaluate, prepare_mask

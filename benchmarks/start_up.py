@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.commands import Usage, measure, saliency
 from benchmarks.timing import print_table
-from flows.clusters.children import QUIET_ENVIRONMENT
+from flows.orchestration import QUIET_ENVIRONMENT
 from flows.orchestration.server import prefect_server
 
 REPEATS = 3

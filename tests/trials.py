@@ -92,7 +92,7 @@ class Trial:
         ]
 
     def kill_workers(self, *, with_their_parent=False):
-        group = [p for p in self.helpers() if "flows.clusters.worker" in p.info["cmdline"]]
+        group = [p for p in self.helpers() if "flows.clusters.nanny" in p.info["cmdline"]]
         for process in group:
             with suppress(psutil.NoSuchProcess):
                 if with_their_parent or process.parent() in group:

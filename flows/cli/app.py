@@ -4,13 +4,12 @@ import gc
 import os
 import sys
 import traceback
-import weakref
 from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
 
-from flows.cli import interrupts, jobs, pictures, runs, serving
+from flows.cli import interrupts, jobs, pictures, runs
 from flows.cli.printing import printable
 from flows.cli.status import FAILED, INTERRUPTED, WRONG_SETTINGS
 from flows.errors import BadSettings, RunFailed
@@ -38,7 +37,7 @@ for _command in (
     runs.export,
     runs.gc,
     jobs.fit,
-    serving.serve,
+    jobs.serve,
 ):
     app.command()(_command)
 
@@ -66,7 +65,6 @@ def main() -> NoReturn:
     status = exit_status(sys.argv[1:])
     with suppress(BrokenPipeError):  # the reader, such as `head`, has seen enough
         sys.stdout.flush()
-    weakref.finalize._exitfunc()  # type: ignore[attr-defined]  # removes temporary folders
     # Every file is closed and every child has ended. Unloading the libraries takes half a second.
     os._exit(status)
 

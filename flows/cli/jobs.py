@@ -1,9 +1,9 @@
-"""Commands that take a job: `demo`, `run`, `plan` and `fit`."""
+"""Commands that take a job: `demo`, `run`, `plan`, `fit` and `serve`."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from flows.cli.options import AsJson, path_option, takes_job
 from flows.cli.printing import in_units, print_json, print_outcome, print_table
@@ -28,7 +28,7 @@ def demo(out: Annotated[str, path_option("The output folder.")] = "runs/demo") -
 @takes_job()
 def run(job: "Job") -> int:
     """Compute maps and scores, reusing whatever the store holds."""
-    from flows.clusters.memory import return_freed_memory
+    from flows.clusters.tuning import return_freed_memory
     from flows.commands.run import run as run_job
 
     return_freed_memory()
@@ -116,3 +116,24 @@ def _work(details: Mapping[str, Any]) -> str:
 
     reused = f", reused {counted(details['reused'])}" if details["reused"] else ""
     return f"Computed {counted(details['computed'])}{reused}"
+
+
+def serve(
+    job_file: Annotated[str, Argument(metavar="JOB.toml", help="Each run reads it anew.")],
+    cron: Annotated[str, Option(metavar="SCHEDULE", help="Such as '0 2 * * *', for 02:00 daily.")],
+    timezone: Annotated[str, Option(metavar="ZONE", help="Such as Europe/Paris.")] = "UTC",
+    port: Annotated[
+        int | None,
+        Option(min=0, max=65535, metavar="N", help="For the UI. [default: 4200, or a free one]"),
+    ] = None,
+    state: Annotated[
+        str | None, path_option("For Prefect's database. [default: in ~/.local/state/saliency]")
+    ] = None,
+) -> None:
+    """Run a job on a schedule, with a Prefect server of its own unless your settings name one."""
+    from flows.commands.console import ConsoleProgress
+    from flows.commands.serve import serve
+
+    serve(
+        job_file, cron=cron, timezone=timezone, port=port, state=state, progress=ConsoleProgress()
+    )

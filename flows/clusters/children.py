@@ -4,21 +4,15 @@ A child watches its standard input, which closes even when the parent is killed 
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
-
-# Prefect sends usage reports unless these are set.
-QUIET_ENVIRONMENT = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-}
 
 
 def spawn(
@@ -65,14 +59,31 @@ def answer(descriptor: int, line: str) -> None:
         os.write(descriptor, f"{line}\n".encode(errors="replace"))
 
 
-def end_with_parent(clean_up: Callable[[], object] | None = None) -> None:
-    """In a child: exit as soon as the parent is gone."""
+@contextmanager
+def ending_with_parent(
+    *folders: str, wind_up: Callable[[str], object] = lambda _: None
+) -> Iterator[None]:
+    """In a child: when the block or the parent ends, remove `folders` and kill the process group.
 
-    def watch() -> NoReturn:
-        while os.read(0, 1024):
-            pass
-        if clean_up:
-            clean_up()
-        os._exit(0)
+    Args:
+        wind_up: Runs first if the parent has gone, and is given whatever that wrote meanwhile.
+    """
+
+    def end() -> None:
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    def watch() -> None:
+        try:  # not `sys.stdin`, whose lock a forked process would inherit as held
+            wind_up(b"".join(iter(lambda: os.read(0, 1024), b"")).decode())
+        finally:
+            end()
 
     threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except Exception:
+        traceback.print_exc()
+    finally:
+        end()

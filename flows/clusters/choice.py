@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from dask.system import CPU_COUNT
 
-from flows.clusters.threads import use_one_thread_per_task
+from flows.clusters.tuning import use_one_thread_per_task
 from flows.engine.workers import Threads, Workers
 
 if TYPE_CHECKING:
@@ -41,11 +41,11 @@ def workers_for(job: "Job", run_id: str, note: Callable[[str], None]) -> Workers
 
         return LocalWorkers(job.workers, note, dashboard=job.dashboard)
 
-    from flows.clusters.admission import Ticket
-    from flows.clusters.running import RunningCluster
+    from flows.clusters.admission import Requirements
+    from flows.clusters.running import RunningWorkers
     from flows.clusters.slurm import SlurmWorkers
 
-    ticket = Ticket(job.store, run_id)
+    requirements = Requirements(job.store, run_id)
     if job.slurm:
-        return SlurmWorkers(job.slurm, ticket, note, dashboard=job.dashboard)
-    return RunningCluster(str(job.scheduler), job.tls, ticket, note)
+        return SlurmWorkers(job.slurm, requirements, note, dashboard=job.dashboard)
+    return RunningWorkers(str(job.scheduler), job.tls, requirements, note)

@@ -18,16 +18,16 @@ import dask
 import distributed
 from dask.system import CPU_COUNT
 
-from flows.clusters import children, worker
-from flows.clusters.dask_workers import DaskWorkers
+from flows.clusters import children, nanny
+from flows.clusters.cluster import DaskWorkers
 from flows.clusters.keys import new_tls_key
 from flows.clusters.nodes import announce_dashboard, start_scheduler
-from flows.clusters.threads import ONE_THREAD
 from flows.clusters.tls import isolate_tls_errors
+from flows.clusters.tuning import ONE_THREAD
 from flows.engine.workers import Graph
 from flows.errors import RunFailed
 
-START_ATTEMPTS = 3  # for each worker, with none starting in between
+START_ATTEMPTS = 3  # failures in a row for each worker, after which the run gives up
 
 
 class LocalWorkers(DaskWorkers):
@@ -53,7 +53,7 @@ class LocalWorkers(DaskWorkers):
         return self._count
 
     def connect(self) -> distributed.Client:
-        # Out of Ctrl-C's reach: a half-started scheduler would go on after the cleaning up.
+        # In a thread, since Ctrl-C would leave a half-started scheduler that nothing closes.
         with ThreadPoolExecutor(1) as pool:
             client = pool.submit(self._connect).result()
         announce_dashboard(client.cluster.scheduler, self._scratch, self._note)
@@ -61,17 +61,17 @@ class LocalWorkers(DaskWorkers):
 
     def _connect(self) -> distributed.Client:
         self.cleanup.callback(shutil.rmtree, self._scratch, ignore_errors=True)
-        self._process = self._spawn()  # its imports overlap with the scheduler's start
-        self.cleanup.callback(lambda: children.stop(self._process))
+        self._nanny = self._spawn()  # its imports overlap with the scheduler's start
+        self.cleanup.callback(lambda: children.stop(self._nanny))
         self._scratch.mkdir(0o700, exist_ok=True)
-        settings = {**worker.SETTINGS, "temporary-directory": str(self._scratch)}
+        settings = {**nanny.SETTINGS, "temporary-directory": str(self._scratch)}
         self.cleanup.enter_context(dask.config.set(settings))
         isolate_tls_errors()
         key = new_tls_key()
         client = start_scheduler(self.cleanup, key, host="127.0.0.1", dashboard=self._dashboard)
         self.cleanup.callback(self._end, "the workers have been stopped")
-        invitation = json.dumps({"scheduler": client.scheduler.address, "key": key})
-        threading.Thread(target=self._watch, args=[invitation], daemon=True).start()
+        contact = json.dumps({"scheduler": client.scheduler.address, "key": key})
+        threading.Thread(target=self._watch, args=[contact], daemon=True).start()
         return client
 
     def submit(self, graph: Graph) -> Future[Any]:
@@ -86,17 +86,17 @@ class LocalWorkers(DaskWorkers):
         scratch = str(self._scratch)
         environment = {**os.environ, **ONE_THREAD, "TMPDIR": scratch}
         return children.spawn(
-            worker.__name__, str(self._count), scratch, environment=environment, answers=True
+            nanny.__name__, str(self._count), scratch, environment=environment, answers=True
         )
 
-    def _watch(self, invitation: str) -> None:
-        """Replace the workers' parent if it is killed too, and give up if no worker ever starts."""
+    def _watch(self, contact: str) -> None:
+        """Replace the nanny if it is killed, and give up if no worker ever starts."""
         deaths, cause = 0, ""
         while deaths < START_ATTEMPTS * self._count:
-            with suppress(BrokenPipeError, ValueError):  # it is dead already, or stopped by now
-                print(invitation, file=self._process.stdin, flush=True)
-                for line in map(str.strip, self._process.stdout or ()):
-                    if line == worker.READY:
+            with suppress(BrokenPipeError, ValueError):  # the nanny has died or been stopped
+                print(contact, file=self._nanny.stdin, flush=True)
+                for line in map(str.strip, self._nanny.stdout or ()):
+                    if line == nanny.READY:
                         deaths, cause = 0, ""
                     elif line:
                         cause = line
@@ -106,14 +106,14 @@ class LocalWorkers(DaskWorkers):
             with self._lock:
                 if self._ended:
                     return
-                children.stop(self._process)
-                self._process = self._spawn()
+                children.stop(self._nanny)
+                self._nanny = self._spawn()
         self._end(f"no local worker can start: {cause or 'each is killed; is memory short?'}")
 
     def _end(self, reason: str) -> None:
         with self._lock:
             self._ended = RunFailed(reason)
-            children.stop(self._process)
+            children.stop(self._nanny)
         for future in list(self._futures):
             with suppress(InvalidStateError):
                 future.set_exception(self._ended)

@@ -15,9 +15,8 @@ from urllib.parse import urlsplit
 
 import distributed
 from distributed.comm.core import FatalCommClosedError
-from distributed.utils import silence_logging_cmgr
 
-from flows.clusters.admission import GuardedWorkers, Ticket, check_cluster, watch_newcomers
+from flows.clusters.admission import GuardedWorkers, Requirements, check_cluster, watch_newcomers
 from flows.engine.workers import Graph
 from flows.errors import BadSettings, RunFailed
 from flows.settings.job import Tls
@@ -28,13 +27,13 @@ CONNECT_SECONDS = 10
 UNLOAD_SECONDS = 2  # a stuck worker must not hold up the end of the run
 
 
-class RunningCluster(GuardedWorkers):
+class RunningWorkers(GuardedWorkers):
     """The run leaves the scheduler and its workers running."""
 
     def __init__(
-        self, address: str, tls: Tls | None, ticket: Ticket, note: Callable[[str], None]
+        self, address: str, tls: Tls | None, requirements: Requirements, note: Callable[[str], None]
     ) -> None:
-        super().__init__(ticket, note)
+        super().__init__(requirements, note)
         self._refusals: list[str] = []
         scheme, self._host, self._port = _parse(address, "tls" if tls else "tcp")
         if tls and scheme == "tcp":
@@ -66,7 +65,9 @@ class RunningCluster(GuardedWorkers):
                 f"cannot reach the Dask scheduler at {self._address} "
                 f"({error.strerror or error}): check the address, and that it is running"
             ) from None
-        self.cleanup.enter_context(silence_logging_cmgr(logging.CRITICAL))  # we report the errors
+        logger = logging.getLogger("distributed")
+        self.cleanup.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)  # its errors are reported below, in one line
         try:
             client = distributed.Client(
                 self._address,
@@ -82,9 +83,9 @@ class RunningCluster(GuardedWorkers):
                 f"check that it is a Dask scheduler, and that {hint}"
             ) from None
         self.cleanup.callback(client.close)
-        check_cluster(client, self.ticket)
+        check_cluster(client, self.requirements)
         self.cleanup.callback(_unload_models, client)
-        self._refusals = watch_newcomers(client, self.ticket)
+        self._refusals = watch_newcomers(client, self.requirements)
         if not client.nthreads():
             self.note(f"Waiting for workers: {self._address} has none yet.")
         return client

@@ -1,8 +1,10 @@
 """A cluster on SLURM: the scheduler in this process, and workers in batch jobs, over TLS."""
 
 import os
+import shlex
 import shutil
 import socket
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -16,38 +18,49 @@ from tempfile import mkdtemp
 import dask
 import distributed
 import psutil
+from dask.utils import parse_bytes
 
-from flows.clusters import children, slurm_queue
-from flows.clusters.admission import GuardedWorkers, Ticket
+from flows.clusters import children, nodes, slurm_queue, tls
+from flows.clusters.admission import GuardedWorkers, Requirements
 from flows.clusters.keys import new_tls_key, write_secret
+from flows.clusters.nanny import SETTINGS
 from flows.clusters.nodes import announce_dashboard, start_scheduler
-from flows.clusters.slurm_script import job_script
-from flows.clusters.worker import SETTINGS
+from flows.clusters.tuning import ONE_THREAD
 from flows.engine.tasks import Kit
 from flows.errors import BadSettings, RunFailed
 from flows.settings.job import Slurm
 
 FIRST_LOOK_SECONDS, LONGEST_WAIT_SECONDS = 2, 30  # the waits between looks at the queue double
+# Dask leaves its scratch files on the node, and SLURM does not always clear them.
+_OWN_TEMPORARY_FOLDER = """\
+TMPDIR=$(mktemp -d "${TMPDIR:-/tmp}/saliency-XXXXXXXX" || mktemp -d /tmp/saliency-XXXXXXXX) || exit
+export TMPDIR
+trap 'rm -rf "$TMPDIR"' EXIT"""
 
 
 class SlurmWorkers(GuardedWorkers):
     """A job that has worked and ends, as at its time limit, is submitted again."""
 
     def __init__(
-        self, settings: Slurm, ticket: Ticket, note: Callable[[str], None], *, dashboard: bool
+        self,
+        settings: Slurm,
+        requirements: Requirements,
+        note: Callable[[str], None],
+        *,
+        dashboard: bool,
     ) -> None:
-        super().__init__(ticket, note)
+        super().__init__(requirements, note)
         _check_machine(settings)
         self._settings, self._dashboard = settings, dashboard
-        self._name = f"saliency-{ticket.run_id}"
+        self._name = f"saliency-{requirements.run_id}"
         self._labels = (f"job{number}" for number in count())
-        self._jobs: dict[str, str] = {}  # labels, which start their workers' names, by job id
+        self._jobs: dict[str, str] = {}  # by job id, the label that starts its workers' names
         self._arrivals = _Arrivals()
         self._submitted = self._next_look = 0.0
 
     @property
     def slots(self) -> int:
-        """Those that were asked for, so that batches are cut for jobs that are still pending."""
+        """Pending jobs count too, so that there are batches for them when they start."""
         if self._jobs:
             self._tend_jobs()
         return self._settings.jobs * self._settings.cores
@@ -79,7 +92,7 @@ class SlurmWorkers(GuardedWorkers):
         client.cluster.scheduler.add_plugin(self._arrivals)
         announce_dashboard(client.cluster.scheduler, Path(scratch), self.note)
         self._script = partial(
-            job_script,
+            _job_script,
             self._settings,
             name=self._name,
             scheduler=client.scheduler.address,
@@ -113,7 +126,7 @@ class SlurmWorkers(GuardedWorkers):
                 continue
             problem = (
                 f"SLURM job {job} ended before its workers reached "
-                f"{self.client.scheduler.address}: {self._last_words(job)}"
+                f"{self.client.scheduler.address}: {self._end_of_log(job)}"
             )
             if not self._jobs:
                 raise RunFailed(problem)
@@ -125,7 +138,7 @@ class SlurmWorkers(GuardedWorkers):
     def _log(self, job: str) -> Path:
         return Path(self._settings.logs, f"{self._name}-{job}.log")
 
-    def _last_words(self, job: str) -> str:
+    def _end_of_log(self, job: str) -> str:
         log = self._log(job.partition(";")[0])
         if not log.exists():
             return f"it left no log, so it was cancelled or the nodes do not see {log.parent}"
@@ -141,6 +154,44 @@ class _Arrivals(distributed.SchedulerPlugin):
 
     def add_worker(self, scheduler: distributed.Scheduler, worker: str) -> None:
         self.labels.add(str(scheduler.workers[worker].name).partition("-")[0])
+
+
+def _job_script(
+    settings: Slurm, *, name: str, label: str, scheduler: str, key: Path, log: Path
+) -> str:
+    """`name` is the job's in the queue, and `label` starts the names of its workers."""
+    from dask_jobqueue.slurm import SLURMJob
+
+    environment = {**ONE_THREAD, "PYTHONSAFEPATH": "1"} | {
+        "DASK_" + setting.upper().replace(".", "__").replace("-", "_"): str(value)
+        for setting, value in SETTINGS.items()
+    }
+    exports = [f"export {variable}={shlex.quote(text)}" for variable, text in environment.items()]
+    options = [f"--tls-ca-file={key}", f"--tls-cert={key}", "--memory-limit=0"]
+    options += [
+        "--no-dashboard",
+        f"--worker-class={nodes.__name__}.Worker",
+        f"--preload={tls.__name__}",
+    ]
+    return SLURMJob(
+        scheduler,
+        name=label,
+        job_name=name,
+        cores=settings.cores,
+        processes=settings.cores,
+        memory=settings.memory,
+        job_mem=f"{parse_bytes(settings.memory) >> 20}M",  # or it is rounded up to whole GiB
+        walltime=settings.walltime,
+        queue=settings.queue,
+        account=settings.account,
+        protocol="tls",
+        interface=settings.worker_interface,
+        python=shlex.quote(sys.executable),
+        worker_extra_args=list(map(shlex.quote, options)),
+        # Both, since a `log-directory` in Dask's configuration would take the errors elsewhere.
+        job_extra_directives=[f'--output="{log}"', f'--error="{log}"', *settings.directives],
+        job_script_prologue=[*settings.prologue, *exports, _OWN_TEMPORARY_FOLDER],
+    ).job_script()
 
 
 def _check_machine(settings: Slurm) -> None:

@@ -1,15 +1,20 @@
 """A run's jobs in SLURM's queues, which all have one name.
 
-As a process, with that name and some folders as arguments, it reads the jobs' ids until its parent
-is gone. Then it cancels the jobs and removes the folders.
+dask-jobqueue writes their script. Its `SLURMCluster` never looks at the queue and does not outlive
+the driver, so the jobs are submitted, followed and cancelled here.
+
+`python -m flows.clusters.slurm_queue NAME FOLDER...` reads the jobs' ids until its parent is gone.
+Then it cancels the jobs and removes the folders.
 """
 
 import os
-import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Iterable
+from functools import partial
 
+from flows.clusters.children import ending_with_parent
 from flows.errors import RunFailed
 
 
@@ -36,11 +41,9 @@ def queued(name: str, jobs: Iterable[str]) -> dict[str, str] | None:
     return states
 
 
-def clean_up_after_parent(name: str, *folders: str) -> None:
-    for cluster in {"", *_clusters_of(sys.stdin.read().split())}:
+def _cancel(name: str, jobs: str) -> None:
+    for cluster in {"", *_clusters_of(jobs.split())}:
         sys.stderr.write(_ask("scancel", name, cluster, "--quiet").stderr)
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _clusters_of(jobs: Iterable[str]) -> set[str]:
@@ -58,4 +61,5 @@ def _ask(program: str, name: str, cluster: str, *options: str) -> subprocess.Com
 
 
 if __name__ == "__main__":
-    clean_up_after_parent(*sys.argv[1:])
+    with ending_with_parent(*sys.argv[2:], wind_up=partial(_cancel, sys.argv[1])):
+        signal.pause()

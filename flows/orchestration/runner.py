@@ -1,17 +1,15 @@
 """The process that deploys a job file and starts its scheduled runs, each as a child.
 
-`serving.py` gives it the arguments of `serve` as JSON, and a temporary folder. It answers with the
-deployment's page. When it ends, it takes its process group and that folder with it.
+Its arguments are those of `serve` as JSON, and a temporary folder that it removes when it ends.
+It answers with the address of the deployment's page.
 """
 
 import asyncio
 import json
 import os
-import shutil
 import signal
 import sys
 import time
-import traceback
 from uuid import UUID
 
 from prefect import get_client
@@ -24,7 +22,7 @@ from prefect.settings import PREFECT_UI_URL
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
-from flows.clusters.children import answer, end_with_parent
+from flows.clusters.children import answer, ending_with_parent
 from flows.orchestration.flow import run_job_file
 from storage.folder.redaction import without_secrets
 
@@ -66,22 +64,11 @@ async def _clear_killed_runs(deployment_id: UUID) -> None:
         )
 
 
-def _wind_up() -> None:
+def _wind_up(_said: str) -> None:
     os.kill(os.getpid(), signal.SIGTERM)  # at which Prefect cancels the run in progress
     time.sleep(GRACE_SECONDS)
-    _end()
-
-
-def _end() -> None:
-    shutil.rmtree(sys.argv[2], ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    end_with_parent(_wind_up)
-    try:
+    with ending_with_parent(sys.argv[2], wind_up=_wind_up):
         asyncio.run(serve(**json.loads(sys.argv[1])))
-    except Exception:
-        traceback.print_exc()
-    finally:
-        _end()

@@ -1,5 +1,11 @@
-"""Prefect servers of our own, on loopback, and the choice between one and the user's."""
+"""Prefect servers of our own, on loopback, and the choice between one and the user's.
 
+Each runs this module in a child process. A lasting server has schedules and the UI. A temporary
+one serves a single run, starts sooner, and removes its database when it ends.
+"""
+
+import asyncio
+import gc
 import os
 import socket
 import sys
@@ -17,10 +23,23 @@ from flows.errors import RunFailed
 
 HOST = "127.0.0.1"
 SLOW_SCAN_SECONDS = 0.7
+LASTING = {
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_LOGGING_LEVEL": "ERROR",
+    "PREFECT_SERVER_UI_API_URL": "/api",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    "PREFECT_SERVER_UI_STATIC_DIRECTORY": "ui",  # or it is unpacked into the installed package
+}
+TEMPORARY = {
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+}
 
 
 class Api(NamedTuple):
-    """The way into a Prefect server."""
+    """A Prefect server's address and password."""
 
     url: str
     password: str | None
@@ -44,16 +63,16 @@ def own_environment() -> dict[str, str]:
 
 
 class OwnServer:
-    """Making one starts `server_process`, which takes over the socket, and does not wait for it."""
+    """Making one starts its process, which takes over the socket, and does not wait for it."""
 
     def __init__(self, listener: socket.socket, home: str, password: str, *, lasting: bool) -> None:
         self._home, self._password, self._port = home, password, listener.getsockname()[1]
         with listener:
             self.process = children.spawn(
-                "flows.orchestration.server_process",
+                __name__,
                 str(listener.fileno()),
                 home,
-                "lasting" if lasting else "passing",
+                "lasting" if lasting else "temporary",
                 environment=own_environment() | {"PREFECT_SERVER_API_AUTH_STRING": password},
                 inherits=[listener.fileno()],
             )
@@ -129,3 +148,44 @@ def _needs_own() -> bool:
 
 def prefect_server() -> closing[PrefectServer]:
     return closing(PrefectServer())
+
+
+def main(descriptor: int, home: str, *, lasting: bool) -> None:
+    os.environ.update(LASTING if lasting else TEMPORARY, PREFECT_HOME=home)
+    os.chdir(home)  # away from the user's .env and prefect.toml
+    with children.ending_with_parent(*([] if lasting else [home])):
+        asyncio.run(_serve(socket.socket(fileno=descriptor), lasting=lasting))
+
+
+async def _serve(listener: socket.socket, *, lasting: bool) -> None:
+    gc.disable()  # imports are faster without it, and make no garbage
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    from flows.orchestration.same_origin import same_origin_only
+
+    if not lasting:
+        await _create_tables()
+    app = same_origin_only(create_app(ephemeral=not lasting, webserver_only=not lasting))
+    gc.freeze()
+    gc.enable()
+    level = os.environ["PREFECT_SERVER_LOGGING_LEVEL"].lower()
+    await uvicorn.Server(uvicorn.Config(app, log_level=level)).serve([listener])
+
+
+async def _create_tables() -> None:
+    """An empty database needs only today's tables, which spares it seconds of migrations."""
+    from prefect.server.database import provide_database_interface
+    from sqlalchemy.schema import CreateIndex, CreateTable
+
+    database = provide_database_interface()
+    async with (await database.engine()).begin() as connection:
+        for table in database.Base.metadata.tables.values():
+            await connection.execute(CreateTable(table, if_not_exists=True))
+            for index in table.indexes:
+                if index.unique:  # the others only speed up a large database
+                    await connection.execute(CreateIndex(index, if_not_exists=True))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2], lasting=sys.argv[3] == "lasting")

@@ -10,7 +10,7 @@ import distributed
 import pytest
 
 from flows.clusters import admission
-from flows.clusters.release import PACKAGES
+from flows.clusters.admission import PACKAGES
 from flows.commands.job_run import JobRun
 from flows.errors import BadSettings, RunFailed
 from flows.settings import make_job
@@ -110,6 +110,15 @@ def no_package(tmp_path):
     return tmp_path / "bare"
 
 
+@pytest.fixture
+def older_release(tmp_path):
+    """An import path with the module that checks workers, but none of today's names in it."""
+    (tmp_path / "old/flows/clusters").mkdir(parents=True)
+    for name in ("__init__.py", "clusters/admission.py"):
+        (tmp_path / "old/flows" / name).touch()
+    return tmp_path / "old"
+
+
 def test_a_run_gives_the_local_scores_and_leaves_the_cluster_running(cluster, job, tmp_path):
     with cluster.worker("good"):
         summary = run_on_cluster(**job, scheduler=cluster.address.removeprefix("tls://"))
@@ -141,14 +150,18 @@ def test_workers_that_live_on_keep_no_copy_of_a_model(cluster, job, tmp_path, in
         eventually(lambda: not any(temporary.iterdir()), 10)
 
 
-def test_unfit_workers_are_refused_by_name_at_the_start(cluster, job, other_build, no_package):
+def test_unfit_workers_are_refused_by_name_at_the_start(
+    cluster, job, other_build, no_package, older_release
+):
     with (
         cluster.worker("stale", PYTHONPATH=other_build),
         cluster.worker("bare", PYTHONPATH=no_package),
+        cluster.worker("old", PYTHONPATH=older_release),
         pytest.raises(RunFailed) as refusal,
     ):
         run_on_cluster(**job, scheduler=cluster.address)
     refusal.match(r"worker bare at \S+ lacks saliency-flows")
+    refusal.match(r"worker old at \S+ lacks saliency-flows")
     refusal.match(r"worker stale at \S+ has saliency-flows (\S+)\+\w+, not \1\+\w+")
     assert not shelf_names(Store(job["out"] / "store"))
 

@@ -14,8 +14,7 @@ import cloudpickle
 import distributed
 from distributed.utils import sync
 
-from flows.clusters.memory import keep_freed_memory
-from flows.clusters.threads import use_one_thread_per_task
+from flows.clusters.tuning import keep_freed_memory, use_one_thread_per_task
 from flows.engine.failures import describe
 from flows.engine.tasks import Kit
 from flows.engine.watchdog import WorkerDied
