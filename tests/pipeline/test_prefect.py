@@ -165,6 +165,7 @@ def test_a_run_is_a_subflow_of_a_users_flow_that_has_no_server(tmp_path, monkeyp
     monkeypatch.delenv("PREFECT_API_URL", raising=False)
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
     monkeypatch.setenv("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")  # which takes seconds
+    monkeypatch.setenv("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "200")  # on a busy host
     write_dataset(tmp_path / "data", 2)
     subprocess.run([sys.executable, "-c", USERS_FLOW], cwd=tmp_path, check=True, timeout=300)
     assert summary_of(tmp_path / "out")["computed"]["centre"] == 2
