@@ -150,8 +150,7 @@ def _texture(side: int, random: Generator) -> Image:
         outline = [corners.astype(np.int32)]
         cv2.polylines(canvas, outline, True, gap, 2 * edge)
         cv2.fillPoly(canvas, outline, (colour * shade).tolist())
-    canvas = cv2.GaussianBlur(canvas, (0, 0), random.uniform(0.5, 1.5))
-    return _grained(canvas, random)
+    return _grained(cv2.GaussianBlur(canvas, (0, 0), random.uniform(0.5, 1.5)), random)
 
 
 def _drawn_shape(side: int, random: Generator) -> Map:
