@@ -45,6 +45,8 @@ def augment(example: Array, side: int, random: Generator, *, invent: bool) -> tu
         elif scene < 0.115:
             ground, mask = _without_object(image, mask, side, random), _drawn_shape(side, random)
             image = _blend(_plain(side, random, unlike=ground), ground, mask)
+        elif scene < 0.135:
+            image, mask = _repeated(image, mask, side, random)
     return _degrade(image, random), mask
 
 
@@ -166,6 +168,20 @@ def _drawn_shape(side: int, random: Generator) -> Map:
         thickness = int(random.integers(1, 6))
         cv2.polylines(mask, [limb.astype(np.int32)], False, 255, thickness, cv2.LINE_AA)
     return mask
+
+
+def _repeated(image: Image, mask: Map, side: int, random: Generator) -> tuple[Image, Map]:
+    """Rows of the object, or of discs, on a plain ground. Unlike a texture's, they lie apart."""
+    if random.random() < 0.5:
+        image = _background(image, np.zeros_like(mask), side, random, stretch=True)
+        radius = int(random.uniform(0.28, 0.48) * side)
+        mask = cv2.circle(np.zeros_like(mask), (side // 2,) * 2, radius, 255, -1)
+    rows = random.integers(1, 7)
+    counts = rows, max(rows + random.integers(-1, 3), 1), 1
+    tiled = np.tile(np.dstack([image, mask]), counts)
+    tiled = cv2.resize(tiled, (side, side), interpolation=cv2.INTER_AREA)
+    image, mask = tiled[..., :3].copy(), tiled[..., 3].copy()
+    return _blend(image, _plain(side, random, unlike=image), mask), mask
 
 
 def _blend(front: Image, back: Image, alpha: Array) -> Image:
