@@ -9,7 +9,7 @@ from tests.servers import lacking
 
 def require_backbone(method, *, to_rebuild=False):
     """The pretrained weights that `method` downloads, without which the test is `lacking`."""
-    needed = [DINOV2] * (method == "neural-large" or to_rebuild) + [MOBILENET] * to_rebuild
+    needed = [DINOV2] * (method == "neural-large") + [MOBILENET] * to_rebuild
     for reason in filter(None, map(_why_missing, needed)):
         lacking(reason)
 

@@ -1,7 +1,7 @@
 """Training `neural` and `neural-large`, with PyTorch, which nothing else in the product needs.
 
 mobilenet, dinov2   the pretrained backbones; `projection` holds DINOv2's 8-bit layers
-networks            each backbone with its decoder, and the small one's teacher
+networks            each backbone with its decoder
 designs             each network's first weights and schedules
 spool               examples on disk
 augmentation        the pictures that one labelled photograph is turned into

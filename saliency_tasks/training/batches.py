@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from saliency_tasks.arrays import Array
 from saliency_tasks.training.augmentation import augment
 
-_MOST_PROCESSES = 14  # which keep an H100 fed
+_MOST_PROCESSES = 14  # each makes about 280 pictures a second
 
 
 @dataclass(frozen=True)

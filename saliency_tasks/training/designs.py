@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import torch
 
-from saliency_tasks.arrays import Array
 from saliency_tasks.models.pretrained import MOBILENET, dinov2_weights
 from saliency_tasks.training.batches import Schedule
-from saliency_tasks.training.networks import Large, Network, Small, Teacher
+from saliency_tasks.training.networks import Large, Network, Small
 from saliency_tasks.training.onnx_file import weights_in
 
 _TUNING_EPOCHS = (2, 40)  # the fewest and the most
@@ -17,7 +16,7 @@ _TUNING_EPOCHS = (2, 40)  # the fewest and the most
 
 class Design(NamedTuple):
     """Attributes:
-    from_backbone: The schedule that made the shipped weights, on a GPU.
+    from_backbone: The schedule that made the shipped weights.
     tuning: That of fine-tuning, but for its epochs.
     tuning_pictures: How many to show in fine-tuning, which takes two cores a few minutes.
     """
@@ -48,32 +47,26 @@ class Design(NamedTuple):
             weights |= weights_in(trained)
         else:
             weights |= {f"mobilenet.{name}": array for name, array in MOBILENET.load().items()}
-            network.mobilenet.thaw()
-        _load(network, weights)
+        network.load_state_dict({k: torch.from_numpy(v) for k, v in weights.items()}, strict=False)
         return network
-
-    def teacher(self) -> Teacher | None:
-        """For a training from the backbone."""
-        if self.network is Large:
-            return None
-        _load(teacher := Teacher(), dinov2_weights())
-        return teacher
-
-
-def _load(module: torch.nn.Module, weights: dict[str, Array]) -> None:
-    module.load_state_dict({k: torch.from_numpy(v) for k, v in weights.items()}, strict=False)
 
 
 DESIGNS = {
     "neural": Design(
         Small,
-        Schedule(100, batch=64, sides={0: 256, 0.4: 320}, backbone_rate=7e-4, decoder_rate=2e-3),
+        Schedule(
+            16,
+            batch=16,
+            sides={0: 224, 0.45: 288, 0.75: 320},
+            backbone_rate=1e-3,
+            decoder_rate=3e-3,
+        ),
         Schedule(0, batch=8, sides={0: 320}, backbone_rate=3.5e-4, decoder_rate=1e-3, invent=False),
         tuning_pictures=2700,
     ),
     "neural-large": Design(
         Large,
-        Schedule(20, batch=32, sides={0: 352}, backbone_rate=7e-4, decoder_rate=2e-3),
+        Schedule(2.25, batch=8, sides={0: 256, 0.6: 352}, backbone_rate=7e-4, decoder_rate=2e-3),
         Schedule(0, batch=4, sides={0: 352}, backbone_rate=2.5e-4, decoder_rate=7e-4, invent=False),
         tuning_pictures=450,
     ),

@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.training.batches import Batches, Schedule
-from saliency_tasks.training.networks import Network, Teacher
+from saliency_tasks.training.networks import Network
 from saliency_tasks.training.optimiser import optimisers_for
 
 CHECKPOINT_SECONDS = 20
 _WORTH_COMPILING = 10_000  # pictures. Compiling takes about a minute for each side.
 _WARM_UP = 0.03
 _DECAY = 0.75  # the last share of the steps, over which the rate falls to nothing
-_EDGE_WEIGHT, _COARSE_WEIGHT, _TEACHER_WEIGHT = 6, 0.4, 1.5
+_EDGE_WEIGHT, _COARSE_WEIGHT = 6, 0.4
 
 
 class Training:
@@ -32,19 +32,14 @@ class Training:
         checkpoint: Path,
         seed: int = 0,
         device: str = "cpu",
-        teacher: Teacher | None = None,
     ) -> None:
         self.network, self.checkpoint, self.device = network, checkpoint, device
-        self._teacher, self._batches = teacher, Batches(examples, schedule, seed)
+        self._batches = Batches(examples, schedule, seed)
         self.done, self.steps = 0, self._batches.steps
         self._half = _has_bfloat16(device)
         self._share_of_peak = torch.zeros((), device=device)
-        self._parts = nn.ModuleDict(dict(network.named_children()))
-        for module in filter(None, (network, teacher)):
-            module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if teacher:
-            self._parts["head"] = teacher.head
-        self._optimisers = optimisers_for(self._parts, schedule, device=device, half=self._half)
+        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._optimisers = optimisers_for(network, schedule, device=device, half=self._half)
         if checkpoint.exists():
             self._resume()
 
@@ -73,15 +68,12 @@ class Training:
         """Gives the loss, which is NaN if a gradient was not finite."""
         masks, edges = (batch[:, None, ..., channel] / 255 for channel in (3, 4))
         with torch.autocast(self.device, torch.bfloat16, enabled=self._half):
-            pixels = self.network.standardise(batch[..., :3])
-            features, skips = self.network.encode(pixels)
-            fine, coarse = self.network.decoder(pixels, features, skips)
-            unlikeness = self._teacher(pixels, features, skips[0]) if self._teacher else 0
+            fine, coarse = self.network(batch[..., :3])
         pooled = functional.adaptive_avg_pool2d(masks, coarse.shape[2:])
-        loss = _loss(fine, masks, 1 + _EDGE_WEIGHT * edges) + _TEACHER_WEIGHT * unlikeness
+        loss = _loss(fine, masks, 1 + _EDGE_WEIGHT * edges)
         loss = loss + _COARSE_WEIGHT * _loss(coarse, pooled, torch.ones_like(pooled))
         loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(self._parts.parameters(), 1)
+        norm = torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1)
         for optimiser in self._optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = group["peak"] * self._share_of_peak
@@ -93,7 +85,6 @@ class Training:
         state = {
             "step": self.done,
             "network": self.network.own_weights(),
-            "head": self._teacher.head.state_dict() if self._teacher else None,
             "optimisers": [optimiser.state_dict()["state"] for optimiser in self._optimisers],
         }
         torch.save(state, partial := self.checkpoint.with_suffix(".partial"))
@@ -103,8 +94,6 @@ class Training:
         state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
         self.done = state["step"]
         self.network.load_state_dict(state["network"], strict=False)
-        if self._teacher:
-            self._teacher.head.load_state_dict(state["head"])
         for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(optimiser.state_dict() | {"state": saved})
 

@@ -37,11 +37,6 @@ class MobileNet(nn.Module):
         for module in self.frozen:
             module.requires_grad_(False)
 
-    def thaw(self) -> None:
-        """Train every weight, which is slow on a processor."""
-        self.frozen = []
-        self.requires_grad_(True)
-
     def train(self, mode: bool = True) -> "MobileNet":
         super().train(mode)
         for module in self.frozen:

@@ -35,15 +35,12 @@ class Network(nn.Module):
         self.register_buffer("patch_mean", patch_mean, persistent=False)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        pixels = self.standardise(images)
-        return self.decoder(pixels, *self.encode(pixels))
-
-    def standardise(self, images: Tensor) -> Tensor:
         pixels = images.permute(0, 3, 1, 2).float()
         # Dividing by the brightest patch takes out the exposure, and ignores a lone hot pixel.
         white = functional.conv2d(pixels, self.patch_mean, stride=4).amax((1, 2, 3), keepdim=True)
         scale = 1 / (white.clamp(min=_DARKEST_WHITE) * self.spread)
-        return pixels * scale - self.mean / self.spread
+        pixels = pixels * scale - self.mean / self.spread
+        return self.decoder(pixels, *self.encode(pixels))
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Features that know the whole scene, and finer ones from coarse to fine."""
@@ -89,7 +86,7 @@ class Large(Network):
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
         grid = pixels.shape[2] // 16
-        reduced = _resized(pixels, grid * dinov2.PATCH)
+        reduced = functional.interpolate(pixels, (grid * dinov2.PATCH,) * 2, mode="bilinear")
         taps = [functional.layer_norm(each, (dinov2.WIDTH,)) for each in self.dinov2(reduced)]
         tokens = self.join(torch.cat(taps, dim=2))[:, 1:]
         return self.context(tokens.mT.unflatten(2, (grid, grid))), self.mobilenet(pixels)[::-1]
@@ -103,36 +100,6 @@ class Large(Network):
         # Only the blocks: compiled by PyTorch 2.13, the decoder's enlarging passed no gradient.
         for block in self.dinov2.blocks:
             block.compile(dynamic=False)
-
-
-class Teacher(nn.Module):
-    """Gives how unlike DINOv2's tokens `Small`'s features are, once a `head` has mapped them.
-
-    Masks say so little about each picture that a long training would learn them by heart.
-    """
-
-    _GRID = 16
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.dinov2 = dinov2.Dinov2(taps=(dinov2.BLOCKS - 1,), adapted=0)
-        self.head = nn.Sequential(
-            nn.Linear(160 + 112, 1024), nn.GELU(), nn.Linear(1024, dinov2.WIDTH)
-        )
-
-    def forward(self, pixels: Tensor, *features: Tensor) -> Tensor:
-        with torch.no_grad():
-            (tokens,) = self.dinov2(_resized(pixels, self._GRID * dinov2.PATCH))
-            tokens = functional.layer_norm(tokens[:, 1:], (dinov2.WIDTH,))
-            # A few channels are far larger than the rest, and would be all that is learned.
-            spread, mean = torch.std_mean(tokens, dim=(0, 1))
-        joined = torch.cat([_resized(each, self._GRID) for each in features], dim=1)
-        guess = self.head(joined.flatten(2).mT)
-        return 1 - functional.cosine_similarity(guess, (tokens - mean) / spread, dim=2).mean()
-
-
-def _resized(planes: Tensor, side: int) -> Tensor:
-    return functional.interpolate(planes, (side, side), mode="bilinear")
 
 
 class _Context(nn.Module):

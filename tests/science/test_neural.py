@@ -62,6 +62,12 @@ def test_a_plain_disc_is_filled(method, shape):
     assert iou(detect(image, method), disc) > 0.93
 
 
+def test_rows_of_coins_are_no_texture(method):
+    found = detect(data.coins(), method) > 0.5
+    *_, stats, _ = cv2.connectedComponentsWithStats(found.view(np.uint8))
+    assert (stats[1:, cv2.CC_STAT_AREA] > 500).sum() == 24
+
+
 def test_thin_legs_are_kept(method):
     legs = np.zeros((300, 400), np.uint8)
     for foot in (90, 160, 240, 310):

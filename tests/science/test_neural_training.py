@@ -42,8 +42,7 @@ def training_of(method, checkpoint, *, epochs, from_backbone=False, device="cpu"
 
     schedule = replace(DESIGNS[method].from_backbone, epochs=epochs, batch=3, sides={0: 64})
     network = network_of(method, from_backbone=from_backbone)
-    teacher = DESIGNS[method].teacher() if from_backbone else None
-    return Training(network, EXAMPLES, schedule, checkpoint, device=device, teacher=teacher)
+    return Training(network, EXAMPLES, schedule, checkpoint, device=device)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200), (60, 80), (400, 300)])

@@ -50,12 +50,9 @@ class NetworkTrainer:
             network = design.first_network(
                 trained, backbone=options.params.get("backbone"), seed=options.seed
             )
-            teacher = None if trained else design.teacher()
         except ValueError as error:
             raise RunFailed(str(error)) from error
-        training = Training(
-            network, examples, schedule, checkpoint, options.seed, self.device, teacher
-        )
+        training = Training(network, examples, schedule, checkpoint, options.seed, self.device)
 
         resumed = f", resuming after {training.done:,}" if training.done else ""
         progress.note(
