@@ -42,7 +42,7 @@ def run(data: Path, address: str, scheduler: psutil.Process, method: str, **keys
         batches = len(list(out.glob(f"store/commits/{method}-*/*")))  # scores get merged
         stored = [f for f in out.glob("store/*/*/**/*") if f.is_file() and "preview" not in str(f)]
         sizes = [file.stat().st_size for file in stored]
-    tasks = len(seconds) + 2  # one opens the batch, and one gathers its receipts
+    tasks = len(seconds) + 2  # one opens the batch, and one reports on it
     work = sum(seconds.values())
     return Cost(batches, tasks, spent, usage.driver_seconds, work, sum(sizes))
 
@@ -57,7 +57,7 @@ def main(data: Path) -> None:
         background(*DASK, "scheduler", f"--port={port}", *on_loopback, **quiet) as scheduler,
         background(*DASK, "worker", address, "--nworkers=2", "--nthreads=1", *on_loopback, **quiet),
     ):
-        for method in ("fused", "ocltp"):
+        for method in ("neural", "ocltp"):
             run(duts, address, scheduler, method, limit=20)
             small = run(duts, address, scheduler, method, limit=IMAGES, batch_megabytes=SMALL_MB)
             few = run(duts, address, scheduler, method, limit=IMAGES, batch_megabytes=1024)

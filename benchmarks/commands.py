@@ -12,6 +12,8 @@ from typing import Any
 
 import psutil
 
+from flows.clusters import nanny
+
 SALIENCY = [sys.executable, "-m", "flows"]
 
 
@@ -20,6 +22,8 @@ class Usage:
     seconds: float = 0
     driver_seconds: float = 0  # processor time of the first process, to within one sample
     driver_bytes: int = 0  # peak of the first process, without mapped files, which come and go
+    total_seconds: float = 0  # processor time of it and its children, each to within one sample
+    worker_bytes: int = 0  # the largest such peak of a worker
     total_bytes: int = 0  # peak of the sum over it and its children
 
 
@@ -31,17 +35,22 @@ def measure(command: list[Any], **environment: str) -> Usage:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
     )
-    sampled = 0.0
+    sampled, spent = 0.0, dict[int, float]()
     while process.poll() is None:
         if time.perf_counter() > sampled + 0.1:
             sampled = time.perf_counter()
             with suppress(psutil.Error):
-                own, *others = (p.memory_info() for p in [process, *process.children(True)])
+                family = [process, *process.children(True)]
+                own, *others = (p.memory_info() for p in family)
+                spent |= {p.pid: sum(p.cpu_times()[:2]) for p in family}
+                for child, memory in zip(family[1:], others, strict=True):
+                    if nanny.__name__ in " ".join(child.cmdline()):
+                        usage.worker_bytes = max(usage.worker_bytes, memory.rss - memory.shared)
                 usage.driver_seconds = sum(process.cpu_times()[:2])
                 usage.driver_bytes = max(usage.driver_bytes, own.rss - own.shared)
                 usage.total_bytes = max(usage.total_bytes, sum(m.rss for m in [own, *others]))
         time.sleep(0.01)
-    usage.seconds = time.perf_counter() - start
+    usage.seconds, usage.total_seconds = time.perf_counter() - start, sum(spent.values())
     if process.returncode:
         raise RuntimeError(f"{command} failed:\n{process.stderr.read().decode()}")
     return usage

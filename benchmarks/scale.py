@@ -1,86 +1,61 @@
-"""From 20,000 to 200,000 small images: time, the driver's memory, and requests to S3.
+"""From 200,000 to 2,000,000 tiny images: memory, the driver's time, and reruns.
 
-It needs SeaweedFS's `weed` on PATH. The images are made in DATA/small-images, and stay there.
+The images are made in DATA/tiny-images, which takes 8 GB, and stay there.
 """
 
-import os
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import cv2
+import numpy as np
+
 from benchmarks.commands import saliency, summary_of
 from benchmarks.timing import print_table
-from storage.folder import Folder
-from storage.overlap import overlapped
-from tests import servers
-from tests.jobs import write_dataset
 
-SMALL, LARGE, ON_S3 = 20_000, 200_000, 5_000
-OPTIONS = "-m", "ocltp", "--workers", 2
+PER_FOLDER, SHAPE = 2000, (16, 16, 3)
+SMALL, LARGE = 200_000, 2_000_000
+OPTIONS = "-m", "ft", "--workers", 2
 
 
-def small_images(folder: Path, count: int) -> Path:
-    """Distinct 64x64 images with masks."""
-    if not (folder / f"masks/{count - 1:04d}.png").exists():
-        parts = [range(first, first + 1000) for first in range(0, count, 1000)]
-        with ProcessPoolExecutor() as pool:
-            list(pool.map(partial(write_dataset, folder, shape=(64, 64)), parts))
-    return folder
+def write_images(folder: Path, seed: int) -> None:
+    if not (folder / f"{seed}-{PER_FOLDER - 1}.png").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        images = np.random.default_rng(seed).integers(0, 256, (PER_FOLDER, *SHAPE), np.uint8)
+        for number, image in enumerate(images):
+            (folder / f"{seed}-{number}.png").write_bytes(cv2.imencode(".png", image)[1].tobytes())
 
 
-def upload(folder: Path, url: str) -> None:
-    here, there = Folder(folder), Folder(url)
-    list(overlapped(there, lambda file: there.write(file.name, here.read(file.name)), here.list()))
+def tiny_images(data: Path, count: int) -> Path:
+    """The small set is a subfolder of the large one."""
+    for seed in range(count // PER_FOLDER):
+        write_images(data / f"tiny-images/{seed * PER_FOLDER // SMALL}/{seed}", seed)
+    return data / ("tiny-images/0" if count == SMALL else "tiny-images")
 
 
-def on_disk(sets: dict[int, Path], scratch: Path) -> None:
-    rows, peaks = [], []
-    for count in (SMALL, LARGE):
-        job = "run", sets[count], *OPTIONS, "--out", scratch / str(count)
-        first, again = saliency(*job), saliency(*job)
-        summary = summary_of(scratch / str(count))
-        peaks.append(first.driver_bytes)
-        rows.append(
-            {
-                "images": f"{count:,}",
-                "first run, s": f"{first.seconds:.1f}",
-                "ms per image": 1e3 * first.seconds / count,
-                "driver's processor ms per image": 1e3 * first.driver_seconds / count,
-                "driver's peak MB": round(first.driver_bytes / 1e6),
-                "unchanged rerun, s": f"{again.seconds:.1f} ({again.seconds / first.seconds:.1%})",
-                "files that it read": summary["files_identified"] + len(summary["computed"]),
-            }
-        )
-    print_table(list(rows[0]), (row.values() for row in rows))
-    print(f"The driver grows by {(peaks[1] - peaks[0]) / (LARGE - SMALL):.0f} bytes per image.\n")
-
-
-def on_s3(sets: dict[int, Path], scratch: Path) -> None:
-    root = f"s3://{servers.BUCKET}"
-    with servers.seaweedfs(scratch) as endpoint, servers.Proxy(endpoint) as proxy:
-        os.environ.update(servers.s3_environment(endpoint))
-
-        def requests(name: str, images: object, out: str) -> list[object]:
-            proxy.requests.clear()
-            saliency("run", images, *OPTIONS, "--out", out, AWS_ENDPOINT_URL=proxy.url)
-            paths = [path for _, path in proxy.requests]
-            reads = sum("/data/" in path.partition("?")[0] for path in paths)
-            listings = sum("prefix=data" in path for path in paths)
-            return [name, listings, reads, len(paths) - listings - reads]
-
-        upload(sets[ON_S3], f"{root}/data")
-        upload(scratch / f"{LARGE}/store", f"{root}/large/store")
-        rows = [
-            requests(f"{ON_S3:,} images on S3, first run", f"{root}/data", f"{root}/small"),
-            requests("the same again", f"{root}/data", f"{root}/small"),
-            requests(f"{LARGE:,} images on disk, unchanged", sets[LARGE], f"{root}/large"),
-        ]
-    print_table(["requests", "to list", "to read images and masks", "store and output"], rows)
+def measured(images: Path, count: int) -> dict[str, float]:
+    with TemporaryDirectory() as out:
+        first = saliency(*(job := ("run", images, *OPTIONS, "--out", out)))
+        try:
+            for seed in range(count // 100 // PER_FOLDER):
+                write_images(images / "new", LARGE + seed)
+            again = saliency(*job)
+        finally:
+            shutil.rmtree(images / "new")
+        assert summary_of(Path(out))["files_identified"] == count // 100
+    return {
+        "First run, s": first.seconds,
+        "Its processor time, s": first.total_seconds,
+        "Driver's processor time, s": first.driver_seconds,
+        "Driver's peak, MB": first.driver_bytes / 1e6,
+        "Largest peak of a worker, MB": first.worker_bytes / 1e6,
+        "Rerun with 1% new, s": again.seconds,
+        "The rerun's processor time, s": again.total_seconds,
+    }
 
 
 def main(data: Path) -> None:
-    sets = {n: small_images(data / f"small-images/{n}", n) for n in (ON_S3, SMALL, LARGE)}
-    with TemporaryDirectory() as scratch:
-        on_disk(sets, Path(scratch))
-        on_s3(sets, Path(scratch))
+    small, large = (measured(tiny_images(data, count), count) for count in (SMALL, LARGE))
+    growth = {name: (large[name] - small[name]) * 1e6 / (LARGE - SMALL) for name in small}
+    rows = [(name, f"{small[name]:.1f}", f"{large[name]:.1f}", growth[name]) for name in small]
+    print_table(["", f"{SMALL:,}", f"{LARGE:,}", "Per added image, in µs or bytes"], rows)

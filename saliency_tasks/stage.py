@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -29,6 +29,9 @@ class Stage:
             library's upgrade. A run sets it from its probes, and it is empty for the first.
         rounding: How far apart two processors' results may lie on average, in levels of 255 beyond
             the first. Raise it where a threshold or 8-bit arithmetic magnifies rounding.
+        batch: If set, `function` takes a list for each input, of up to this many images' values,
+            and returns a list. An image's result must not depend on the others.
+        resources: What it needs of a worker, in the names of Dask's `--resources`: `{"GPU": 1}`.
     """
 
     name: str
@@ -41,6 +44,8 @@ class Stage:
     fingerprint: str = field(default="", kw_only=True)
     edition: str = field(default="", kw_only=True)
     rounding: float = field(default=0.1, kw_only=True)
+    batch: int | None = field(default=None, kw_only=True)
+    resources: Mapping[str, float] = field(default_factory=dict, kw_only=True)
 
     @cached_property
     def recipe(self) -> str:
@@ -51,13 +56,23 @@ class Stage:
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
     def __call__(self, *values: Any) -> Any:
+        (result,) = self.for_each([values])
+        return result
+
+    def for_each(self, calls: Sequence[Sequence[Any]]) -> list[Any]:
+        """The results for several images, given the values of each one's inputs."""
         if self.function is None:
             raise LookupError(f"no value was given for the source {self.name!r}")
         try:
-            return self.function(*values, **self.params)
+            if not self.batch:
+                return [self.function(*values, **self.params) for values in calls]
+            results = list(self.function(*map(list, zip(*calls, strict=True)), **self.params))
         except Exception as error:
             raise_if_revealing(error, self.params)
             raise
+        if len(results) != len(calls):
+            raise ValueError(f"{self.name} gave {len(results)} results for {len(calls)} images")
+        return results
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stage) and self.recipe == other.recipe

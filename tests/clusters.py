@@ -140,10 +140,7 @@ def run_on_cluster(images, *, notes=None, once_started=lambda job_run: None, **s
     with JobRun(make_job(images, **settings), [Notes() if notes is None else notes]) as job_run:
         job_run.warm_up()
         once_started(job_run)
-        job_run.identify()
-        job_run.compute()
-        result = job_run.gather()
-        job_run.finish(result)
+        result = job_run.run(with_report=False)
     return result.details
 
 

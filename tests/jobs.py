@@ -43,12 +43,7 @@ def run_directly(images, *, workers=None, report=False, **settings):
     """A job's steps without Prefect and, unless `workers` are given, without a cluster."""
     with JobRun(make_job(images, **settings), workers=workers or Threads(2)) as job_run:
         job_run.warm_up()
-        job_run.identify()
-        job_run.compute()
-        result = job_run.gather()
-        if report:
-            job_run.report(result)
-        job_run.finish(result)
+        result = job_run.run(with_report=report)
     return type(result)(result.job, result.details)
 
 

@@ -60,7 +60,19 @@ def plan(job: "Job", as_json: AsJson = False) -> int:
     return DONE
 
 
-@takes_job(without=("methods", "light", "lighting", "save_maps", "boxes", "crop", "keep", "prune"))
+@takes_job(
+    without=(
+        "methods",
+        "light",
+        "lighting",
+        "resolution",
+        "save_maps",
+        "boxes",
+        "crop",
+        "keep",
+        "prune",
+    )
+)
 def fit(
     job: "Job",
     method: Annotated[

@@ -67,6 +67,9 @@ def job_from_options(
     crop: Crop = None,
     prune: Prune = False,
     limit: Annotated[int | None, Option(metavar="N", help="Only each data set's first N.")] = None,
+    resolution: Annotated[
+        str | None, Option(metavar="N|full", help="The long side that methods see. [default: 512]")
+    ] = None,
     stretch: Stretch = None,
     keep: Annotated[
         str | None, Option(metavar="scores|stages|pixels", help="What to store. [default: stages]")
@@ -110,6 +113,7 @@ def job_from_options(
         crop=crop,
         prune=prune or None,
         limit=limit,
+        resolution=resolution,
         stretch=stretch,
         keep=keep,
         workers=workers,

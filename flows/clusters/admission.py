@@ -17,7 +17,7 @@ import xxhash
 
 from flows.clusters.cluster import DaskWorkers
 from flows.clusters.tls import isolate_tls_errors
-from flows.engine.tasks import Kit
+from flows.engine.partition import Kit
 from flows.errors import RunFailed
 from storage.errors import BadInput
 from storage.folder import Folder

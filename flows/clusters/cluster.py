@@ -3,6 +3,7 @@
 import secrets
 import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,7 +17,7 @@ from distributed.utils import sync
 
 from flows.clusters.tuning import keep_freed_memory, use_one_thread_per_task
 from flows.engine.failures import describe
-from flows.engine.tasks import Kit
+from flows.engine.partition import Kit
 from flows.engine.watchdog import WorkerDied
 from flows.engine.workers import Graph
 from flows.errors import RunFailed
@@ -66,11 +67,22 @@ class DaskWorkers(ABC):
 
     def submit(self, graph: Graph) -> Future[Any]:
         with _reaching_scheduler():
-            remote = self.client.get(graph.tasks, graph.result, sync=False)
+            needs = {
+                key: {name: each[name] for name in each.keys() & self._offered}
+                for key, each in graph.resources.items()
+            }
+            resources = defaultdict(dict, needs).__getitem__ if needs else None
+            remote = self.client.get(graph.tasks, graph.result, sync=False, resources=resources)
         local: Future[Any] = Future()
         remote.add_done_callback(partial(_settle, local))
         local.add_done_callback(lambda _: remote.release())
         return local
+
+    @cached_property
+    def _offered(self) -> set[str]:
+        """A task that asked for any other resource would wait for ever, so it runs anywhere."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        return {name for worker in workers for name in worker["resources"]}
 
     def close(self) -> None:
         self.cleanup.close()

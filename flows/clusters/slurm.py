@@ -26,7 +26,7 @@ from flows.clusters.keys import new_tls_key, write_secret
 from flows.clusters.nanny import SETTINGS
 from flows.clusters.nodes import announce_dashboard, start_scheduler
 from flows.clusters.tuning import ONE_THREAD
-from flows.engine.tasks import Kit
+from flows.engine.partition import Kit
 from flows.errors import BadSettings, RunFailed
 from flows.settings.job import Slurm
 

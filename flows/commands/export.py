@@ -1,26 +1,39 @@
 """Writing a run's results out as pictures, in folders or WebDataset shards."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
 from flows.clusters.choice import workers_here
 from flows.commands.console import ConsoleProgress
-from flows.engine.planner import Target
+from flows.engine.partition import Gathered, Images, Output, Partition
 from flows.errors import BadSettings, RunFailed
 from flows.graph.methods import Method
-from flows.graph.sources import IMAGE_FILE, LIGHT, File, Loader
+from flows.graph.sources import IMAGE_FILE, LIGHT, File, Loader, Reader
 from flows.graph.stages import boxes_of
 from flows.report.wording import counted
-from flows.results.boxes import write_boxes
-from flows.results.inventory import write_failures
+from flows.results.inventory import Inventory
 from flows.results.layout import BOXES_FILE, CURVES_FILE, EXPORTS, FAILURES_FILE, SCORES_FILE
 from flows.results.origins import is_shared, is_taken, record_origin
 from flows.results.result import Result, open_run
-from flows.results.saved_pictures import PRUNING_A_SUBSET, RELIT, SavedPictures, map_png, prune
+from flows.results.saved_pictures import (
+    PRUNING_A_SUBSET,
+    RELIT,
+    Departed,
+    Pictures,
+    Series,
+    images_for,
+    map_png,
+    prune,
+)
+from flows.results.scores import Boxes
 from flows.results.summary import DISTRIBUTION
 from flows.settings.job import parse_ratios
 from flows.settings.levels import parse_levels
@@ -28,12 +41,12 @@ from saliency_tasks.arrays import Image, Map
 from saliency_tasks.lighting import Light, apply_light
 from saliency_tasks.pictures import render
 from saliency_tasks.stage import Stage
-from storage.arrow import to_numbers
 from storage.decoding import decode_image, encode_jpeg, encode_png
 from storage.folder import Folder
 from storage.outputs import Outputs, claim_folder, exists
 
 OVERLAY_QUALITY = 90
+REPLACED, LOST = "replaced", "lost"  # names of totals
 
 
 def full_size(image: File, light: Light) -> Image:
@@ -98,75 +111,81 @@ def export_run(
     if pruning and has_others:
         raise BadSettings(f"--prune would remove the exports of other data from {folder.url}")
     (outputs := Outputs(folder)).check([FAILURES_FILE, *[BOXES_FILE] * has_boxes])
-    engine, console = result.engine, ConsoleProgress()
-    saved: list[SavedPictures] = []
-    targets: list[Target] = []
+    saved, datasets = [], len(result.details["datasets"])
+    departed: Departed = None if pruning or is_subset or has_others else "count"
     for kind in (kind for kind in dict.fromkeys(kinds) if kind != "boxes"):
         claim_folder(folder / kind)
-        saved.append(pictures := SavedPictures(engine, folder, kind, shards=shards))
-        targets += _targets(pictures, kind, chosen, lights)
-    if is_elsewhere:
-        if is_taken(folder, origin) and any(pictures.would_replace for pictures in saved):
-            raise BadSettings(
-                f"{folder.url} holds exports of other images with these names: use another --out"
-            )
-        record_origin(folder, origin)
+        series = _series(kind, chosen, lights)
+        saved.append(Pictures(folder / kind, series, datasets, departed, shards=shards))
     boxed = [
         replace(method, boxes=replace(boxes_of(method.map, ratios), edition=method.boxes.edition))
         for method in chosen
-        if has_boxes
     ]
-    result.prepare_for(
-        [*targets, *(Target(m.boxes, engine.variants(lights=m.lights)) for m in boxed)]
-    )
-    if any(target.wanted.any() for target in targets if target.stage.function in READ_ORIGINALS):
-        result.restore_links()
-    engine.progress.append(console)
-    count = sum(int(each.wanted.sum()) for each in targets)
+    engine = result.engine
+    count = result.details["images"] * len(lights) * sum(len(each.stages) for each in saved)
     is_risky = bool(result.details["failed"] and count)
     engine.workers = workers_here(count, seconds_each=0.0007, risky=is_risky)
-    with closing(engine.workers):
-        engine.produce(targets, "Exporting")
-        for pictures in saved:
-            pictures.finish(console.note)
-            if not (pruning or is_subset or has_others):
-                pictures.note_departed(console.note)
-        if has_boxes:
-            _export_boxes(result, boxed, outputs)
-    with outputs.together() as draft:
-        write_failures(engine.samples, engine.failures, draft)
-    if pruning:
-        prune(engine, [folder], console.note)
-    return folder, len(engine.failures.first)
+    with TemporaryDirectory() as scratch, closing(engine.workers):
+        images = images_for(result, saved, Folder(scratch))
+        if is_elsewhere:
+            if is_taken(folder, origin) and engine.run(images, [_Replaced(saved)]).totals[REPLACED]:
+                raise BadSettings(
+                    f"{folder.url} holds exports of other images with these names: "
+                    "use another --out"
+                )
+            record_origin(folder, origin)
+        engine.progress.append(ConsoleProgress())
+        made = [*[_BoxesAgain(boxed)] * has_boxes, *saved, Inventory()]
+        with outputs.together() as draft:
+            sums = engine.run(images, made, draft, title="Exporting")
+            if (lost := sums.totals.get(LOST)) and exists(folder, BOXES_FILE):
+                raise RunFailed(
+                    f"{folder.url}/{BOXES_FILE} stays as it is, since "
+                    f"{counted(lost.total(), 'image')} would now have no box: {next(iter(lost))}"
+                )
+        if pruning:
+            prune(result, [folder], Folder(scratch))
+    return folder, sums.failed
 
 
-def _targets(
-    pictures: SavedPictures, kind: str, methods: Sequence[Method], lights: np.ndarray
-) -> Iterator[Target]:
+def _series(kind: str, methods: Sequence[Method], lights: np.ndarray) -> list[Series]:
     release = version(DISTRIBUTION)  # another one may draw the same map differently
     if kind == RELIT:
         relit = Loader("export.relit", relit_png, (IMAGE_FILE, LIGHT), fingerprint=release)
-        yield pictures.target(relit, "", ".png", np.unique(lights))
-        return
+        return [Series(relit, "", ".png", np.unique(lights))]
     function, inputs, extension = FROM_MAPS[kind]
-    for method in methods:
-        stage = Stage(f"export.{kind}", function, (method.map, *inputs), fingerprint=release)
-        yield pictures.target(stage, method.name, extension, method.lights)
+    stage = partial(Reader if function in READ_ORIGINALS else Stage, fingerprint=release)
+    return [
+        Series(
+            stage(f"export.{kind}", function, (m.map, *inputs)), f"{m.name}/", extension, m.lights
+        )
+        for m in methods
+    ]
 
 
-def _export_boxes(result: Result, methods: Sequence[Method], outputs: Outputs) -> None:
-    """An earlier table stays if this one lacks boxes that the run's images once gave."""
-    engine = result.engine
-    with outputs.together() as draft:
-        write_boxes(engine, methods, draft)
-        lacking = ~np.all([engine.available(method.boxes) for method in methods], axis=0)
-        lacking[to_numbers(result.table(FAILURES_FILE)["row"], np.int64)] = False
-        if lacking.any() and exists(outputs.folder, BOXES_FILE):
-            reason = engine.failures.first[int(lacking.argmax())].reason
-            raise RunFailed(
-                f"{outputs.folder.url}/{BOXES_FILE} stays as it is, since "
-                f"{counted(int(lacking.sum()), 'image')} would now have no box: {reason}"
-            )
+class _Replaced(Output):
+    """Counts the pictures that an export would replace, and writes none."""
+
+    def __init__(self, folders: Sequence[Pictures]) -> None:
+        self._folders = folders
+
+    def survey(self, images: Images, on_worker: Callable[[Callable[[], Any]], Any]) -> None:
+        for pictures in self._folders:
+            pictures.survey(images, on_worker)
+
+    def gather(self, partition: Partition) -> Iterator[Gathered]:
+        yield REPLACED, sum(pictures.replaced(partition) for pictures in self._folders)
+
+
+class _BoxesAgain(Boxes):
+    """Also counts, by reason, the images that had not failed in the run and now have no box."""
+
+    def gather(self, partition: Partition) -> Iterator[Gathered]:
+        yield from super().gather(partition)
+        lacking = ~np.all([partition.available(stage) for stage in self.stages], axis=0)
+        rows = (row for row in np.flatnonzero(lacking).tolist() if row not in partition.earlier)
+        reasons = [partition.failures.first[row].reason for row in rows]
+        yield LOST, Counter(dict.fromkeys(reasons[:1], len(reasons)))
 
 
 def _choices(result: Result, light: str | None, crop: str | None) -> tuple[np.ndarray, list[str]]:

@@ -1,26 +1,29 @@
-"""One run of a job, step by step. The Prefect flow calls the steps in the order they stand in."""
+"""One run of a job: scan, probe, the engine's pass over the partitions, and the report."""
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Self
+
+import numpy as np
 
 from flows.clusters.choice import workers_for
 from flows.engine import identify
 from flows.engine.engine import Engine
 from flows.engine.failures import NearlyAllFailed
-from flows.engine.planner import Target
+from flows.engine.partition import Gathered, Images, Kit, Output, Partition
+from flows.engine.prober import Prober
 from flows.engine.progress import Listener, Listeners
-from flows.engine.scanning import scan_job
+from flows.engine.scanning import Scan
+from flows.engine.stored import Stored
 from flows.engine.workers import Workers
 from flows.errors import BadSettings
 from flows.graph.methods import build_methods, keep_policy
-from flows.graph.sources import IMAGE_FILE, attributes_of, key_part_names, shelf_of
-from flows.probing.prober import Prober
-from flows.results.boxes import write_boxes
-from flows.results.inventory import write_failures, write_images
+from flows.graph.sources import IMAGE_FILE, MASK_FILE, attributes_of, key_part_names, shelf_of
+from flows.results.inventory import Inventory
 from flows.results.layout import (
     BOXES_FILE,
     EXPORTS,
@@ -33,24 +36,53 @@ from flows.results.layout import (
 )
 from flows.results.origins import is_shared, is_taken, record_origin
 from flows.results.result import Result
-from flows.results.saved_pictures import PRUNING_A_SUBSET, SavedPictures, map_png, prune
-from flows.results.scores import write_scores
+from flows.results.saved_pictures import (
+    PRUNING_A_SUBSET,
+    Departed,
+    Pictures,
+    Series,
+    map_png,
+    prune,
+)
+from flows.results.scores import Boxes, Scores
 from flows.results.summary import summarise, write_summary
 from flows.settings import Job, dump_job
 from flows.settings.job_files import HEADER
 from saliency_tasks.kernel import load_runtime
 from saliency_tasks.stage import Stage, in_order
-from storage.cache import Store, save_index
+from storage.cache import Store
 from storage.cache.compaction import compact_if_scattered
 from storage.cache.records import RunRecord, State, join_keys
 from storage.errors import StorageFault
 from storage.folder import Folder
 from storage.folder.redaction import without_secrets
-from storage.outputs import Outputs, claim_folder, exists
+from storage.outputs import Outputs, claim_folder, exists, write_parquet
+
+Step = Callable[[str, Callable[[], Any]], Any]
+
+
+@dataclass
+class Upkeep(Output):
+    """Tells `gc` which keys a run needs, and merges the small packs that every run reads."""
+
+    record: RunRecord
+    read_whole: Sequence[str] = ()
+
+    def gather(self, partition: Partition) -> Iterable[Gathered]:
+        store, files = partition.kit.store, partition.samples.files
+        parts = {name: each.digests[:, None] for name, each in files.items()}
+        stamps = [each.columns["stamp"][:, None] for each in files.values()]
+        parts["stamp"] = join_keys(stamps).view("S16")
+        self.record.save_key_parts(store, partition.key_parts | parts, partition.part)
+        for shelf in partition.tally.shelves.keys() & {identify.SHELF, *self.read_whole}:
+            compact_if_scattered(store.shelf(shelf), partition.part)
+        return ()
 
 
 class JobRun:
     """Making one checks the job and lists its files. It writes nothing and starts nothing."""
+
+    images: Images  # from `prepare` on
 
     def __init__(
         self,
@@ -59,31 +91,27 @@ class JobRun:
         workers: Workers | None = None,
         *,
         while_scanning: Callable[[], AbstractContextManager[None]] = nullcontext,
+        whole: bool = False,
     ) -> None:
+        """`whole` makes one partition of all images."""
         self.job, self.out, self.store = job, Folder(job.out), Store(job.store)
         self.record = RunRecord(without_secrets(job.out), started=time.time())
+        self._listings = f"scratch/{self.record.id}/listings"
+        self._scratch = self.store.root / self._listings
         self.methods = build_methods(job)
         self.store.exists()
         progress = Listeners(listeners)
-        self._note = Listeners(listeners).note  # the engine's listeners go when the report starts
-        workers = workers or workers_for(job, self.record.id, progress.note)
-        with while_scanning():
-            samples, failures = scan_job(job, progress.note)
         self.engine = Engine(
-            self.store,
-            samples,
-            job.lights,
-            workers,
-            keeps=keep_policy(job),
-            batch_bytes=job.batch_megabytes and job.batch_megabytes * 2**20,
-            deadline=job.deadline,
-            progress=progress,
-            failures=failures,
+            Kit(self.store, job.lights, job.deadline, keep_policy(job)),
+            workers or workers_for(job, self.record.id, progress.note),
+            job.batch_megabytes and job.batch_megabytes * 2**20,
+            progress,
         )
-        self.prober = Prober(job, self.methods, self.engine)
+        with while_scanning():
+            self.scan = Scan.of(job, progress.note, whole=whole)
+        self.prober = Prober(job, self.methods, self.engine, self.scan.examples)
         self.has_boxes = bool(job.boxes or job.crop)
-        self._saved_maps: SavedPictures | None = None
-        if job.prune and samples.subsets:
+        if job.prune and self.scan.subsets:
             raise BadSettings(PRUNING_A_SUBSET)
 
     def __enter__(self) -> Self:
@@ -104,97 +132,108 @@ class JobRun:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self.engine.workers.close()
-        if isinstance(error, NearlyAllFailed):
-            self._write_failures_alone()
-        if error and not isinstance(error, StorageFault):  # a lost store takes no more writes
+        if isinstance(error, NearlyAllFailed) and error.failures:
+            if exists(self.out, SUMMARY_FILE):  # an earlier run's tables stay whole
+                write_parquet(self.out / STOPPED, FAILURES_FILE, error.failures)
+            else:
+                with self._outputs.together() as draft:
+                    write_parquet(draft, FAILURES_FILE, error.failures)
+        if isinstance(error, StorageFault):  # a lost store takes no more writes
+            return
+        if not self.scan.only_partition:
+            self.store.root.delete([e.name for e in self.store.root.list(self._listings)])
+        if error:
             self.record.details = {"error": without_secrets(str(error))}
             self.close_record("failed" if isinstance(error, Exception) else "interrupted")
 
-    def _write_failures_alone(self) -> None:
-        """An earlier run's tables stay whole, its failures included."""
-        if exists(self.out, SUMMARY_FILE):
-            write_failures(self.engine.samples, self.engine.failures, self.out / STOPPED)
-            return
-        with self._outputs.together() as draft:
-            write_failures(self.engine.samples, self.engine.failures, draft)
-
     def warm_up(self) -> None:
-        """Recognise known files and known editions, and start the cluster if there are others."""
-        if self.engine.recall() or not self.prober.recall():
+        """Start the cluster, unless the store knows all files and all editions."""
+        if partition := self.scan.only_partition:
+            partition.begin(self.engine.kit)
+            identify.recall(partition)
+        if not partition or partition.samples.is_new.any() or not self.prober.recall():
             self.engine.workers.start()
 
-    def identify(self) -> None:
-        # `gather` needs numba. From here on, this process mostly waits for the workers.
-        threading.Thread(target=load_runtime).start()
-        self.engine.identify()
-        self.methods = self.prober.settle()
-        files = self.engine.samples.files
-        parts = {name: keys[:, None] for name, keys in self.engine.samples.digests().items()}
-        stamps = join_keys([column.stamps[:, None] for column in files.values()]).view("S16")
-        self.record.save_key_parts(self.store, {**self.engine.key_parts, **parts, "stamp": stamps})
-        self.record.shelves[identify.SHELF] = ["stamp"]
-        self.protect(self.asked_for())
+    def run(self, step: Step = lambda name, call: call(), *, with_report: bool = True) -> Result:
+        """`step` makes a call under a name. Each partition is a step of the engine's."""
+        step("prepare", self.prepare)
+        result = self.compute()
+        if with_report:
+            step("report", lambda: self._report(result))
+        step("finish", lambda: self._finish(result))
+        return result
 
-    def asked_for(self) -> list[Stage]:
+    def prepare(self) -> None:
+        """Divide the images, and find the methods' editions."""
+        if (only := self.scan.only_partition) and only.samples.files[MASK_FILE.name].present.any():
+            # Totals need numba. From here on, this process mostly waits for the workers.
+            threading.Thread(target=load_runtime).start()
+        self.images = self.scan.divide(self.engine, self._scratch)
+        self.store.create(self.images.depth)
+        self.methods = self.prober.settle()
+        self.record.depth, self.record.shelves[identify.SHELF] = self.images.depth, ["stamp"]
+        self._protect(self._asked_for())
+
+    def outputs(self) -> tuple[Scores, *tuple[Output, ...]]:
+        """Those that the job asks for."""
+        job, others = self.job, list[Output]([Boxes(self.methods)] * self.has_boxes)
+        if job.save_maps:
+            series = [
+                Series(Stage("save", map_png, (m.map, IMAGE_FILE)), f"{m.name}/", ".png", m.lights)
+                for m in self.methods
+            ]
+            departed: Departed = None if job.prune or self.scan.subsets else "count"
+            others.append(Pictures(self.out / "maps", series, len(job.datasets), departed))
+        return Scores(self.methods, with_maps=job.keep != "scores" or not others), *others
+
+    def compute(self) -> Result:
+        """Make the outputs. The tables appear together, once all partitions are in them."""
+        engine, (scores, *others) = self.engine, self.outputs()
+        upkeep = Upkeep(self.record, [shelf_of(stage) for stage in self._asked_for()])
+        outputs = [scores, *others, Inventory(with_images=True), upkeep]
+        with self._outputs.together(outdating=[BOXES_FILE, REPORT_FILE]) as draft:
+            self._sums = engine.run(self.images, outputs, draft)
+            details = summarise(self._sums, self.scan, scores, self.job.lights, draft)
+            details |= {"job": dump_job(self.job), "probes": self.prober.records}
+            if self._may_write_job_file():
+                draft.write(JOB_FILE, details["job"].encode())
+            if _has_nothing(details) and exists(self.out, SUMMARY_FILE):
+                raise self._sums.nearly_all_failed()
+            write_summary(draft, details, self.record.started)
+        self.out.delete([f"{STOPPED}/{FAILURES_FILE}"])
+        result = Result(self.job, details, Engine(engine.kit, engine.workers, engine.batch_bytes))
+        result.methods = self.methods
+        return result
+
+    def fetch(
+        self,
+        wanted: Mapping[Stage, np.ndarray],
+        take: Callable[[Stage, int, int, np.ndarray], None],
+        title: str,
+    ) -> None:
+        """For a run of one partition: read its new files, and hand over these results."""
+        self._protect(list(wanted))
+        outputs = [Stored(wanted, take), Upkeep(self.record)]
+        self._sums = self.engine.run(self.images, outputs, title=title)
+
+    def nearly_all_failed(self) -> NearlyAllFailed:
+        return self._sums.nearly_all_failed()
+
+    @property
+    def partition(self) -> Partition:
+        assert self.scan.only_partition
+        return self.scan.only_partition
+
+    def _asked_for(self) -> list[Stage]:
         boxes = [method.boxes for method in self.methods if self.has_boxes]
         return [*(method.scores for method in self.methods), *boxes]
 
-    def protect(self, stages: Sequence[Stage]) -> None:
+    def _protect(self, stages: Iterable[Stage]) -> None:
         """Tell `gc` that this run needs these stages, and all above them."""
         for stage in in_order(stages):
             if stage.function:
                 self.record.shelves[shelf_of(stage)] = key_part_names(stage)
         self.record.save(self.store)
-
-    def targets(self) -> list[Target]:
-        engine, targets = self.engine, []
-        for method in self.methods:
-            wanted = engine.variants(lights=method.lights)
-            targets.append(Target(method.scores, wanted))
-            if self.has_boxes:
-                targets.append(Target(method.boxes, wanted))
-            if method.map.stored and (self.job.keep != "scores" or not self._has_other_results):
-                # Scored images have their maps made on the way.
-                unscored = engine.available(method.map) & ~engine.available(method.scores)
-                targets.append(Target(method.map, wanted & unscored[:, None]))
-        if self.job.save_maps:
-            self._saved_maps = maps = SavedPictures(engine, self.out, "maps")
-            for method in self.methods:
-                stage = Stage("save", map_png, (method.map, IMAGE_FILE))
-                targets.append(maps.target(stage, method.name, ".png", method.lights))
-        return targets
-
-    @property
-    def _has_other_results(self) -> bool:
-        return self.has_boxes or self.job.save_maps
-
-    def compute(self) -> None:
-        self.engine.produce(self.targets())
-        if maps := self._saved_maps:
-            maps.finish(self.engine.progress.note)
-            if not (self.job.prune or self.engine.samples.subsets):
-                maps.note_departed(self.engine.progress.note)
-
-    def gather(self) -> Result:
-        """Write the tables. They come from the store, whether this run computed them or not."""
-        engine, settings = self.engine, dump_job(self.job)
-        with self._outputs.together(outdating=[BOXES_FILE, REPORT_FILE]) as draft:
-            groups = write_scores(engine, self.methods, draft)
-            if self.has_boxes:
-                write_boxes(engine, self.methods, draft)
-            write_images(engine.samples, draft)
-            write_failures(engine.samples, engine.failures, draft)
-            if self._may_write_job_file():
-                draft.write(JOB_FILE, settings.encode())
-            details = summarise(engine, self.methods, groups, time.time() - self.record.started)
-            details |= {"job": settings, "probes": self.prober.records}
-            if _has_nothing(details) and exists(self.out, SUMMARY_FILE):
-                raise engine.nearly_all_failed(len(engine.samples))
-            write_summary(draft, details)
-        self.out.delete([f"{STOPPED}/{FAILURES_FILE}"])
-        result = Result(self.job, details, engine)
-        result.methods = self.methods
-        return result
 
     def _may_write_job_file(self) -> bool:
         if self.job._keeps_job_file:
@@ -211,31 +250,26 @@ class JobRun:
         )
         return False
 
-    def report(self, result: Result) -> None:
+    def _report(self, result: Result) -> None:
         from flows.report import write_report
 
-        self.engine.progress.clear()
         write_report(result)
 
-    def finish(self, result: Result) -> None:
-        engine = self.engine
-        self.protect(list(engine.touched))
-        if engine.tally.files_read or result.details["computed"]:
-            for shelf in (identify.SHELF, *map(shelf_of, self.asked_for())):
-                compact_if_scattered(self.store.shelf(shelf))
-            for shelf in self.record.shelves:
-                save_index(self.store.shelf(shelf))
-        stages = in_order([*self.asked_for(), *engine.touched])
-        self.store.describe({shelf_of(s): attributes_of(s) for s in stages if engine.keeps(s)})
+    def _finish(self, result: Result) -> None:
+        self._protect(result.fetched_stages)
+        stages = in_order([*self._asked_for(), *result.fetched_stages])
+        keeps = self.engine.kit.keeps
+        self.store.describe({shelf_of(s): attributes_of(s) for s in stages if keeps(s)})
         if _has_nothing(result.details):
-            raise engine.nearly_all_failed(len(engine.samples))
+            raise self.nearly_all_failed()
         self.record.details = {key: result.details[key] for key in ("images", "failed", "seconds")}
-        self.record.details["subset"] = bool(engine.samples.subsets)
+        self.record.details["subset"] = bool(self.scan.subsets)
         self.close_record("finished")
         if self.job.prune:
             # Another run may have been exported into this one's folder.
             has_others = is_shared(exports := self.out / EXPORTS, [self.out.url])
-            prune(engine, [self.out] if has_others else [self.out, exports], self._note)
+            result.engine.progress = self.engine.progress
+            prune(result, [self.out] if has_others else [self.out, exports], self._scratch)
 
     def close_record(self, state: State) -> None:
         self.record.state = state

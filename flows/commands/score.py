@@ -13,21 +13,18 @@ from flows.clusters.choice import workers_here
 from flows.commands.console import ConsoleProgress
 from flows.commands.failures import failures_by_cause
 from flows.engine.engine import Engine
-from flows.engine.failures import Failures
-from flows.engine.planner import Target
+from flows.engine.partition import Kit
 from flows.engine.progress import Listeners
-from flows.engine.samples import Files, Samples
-from flows.engine.scanning import add_ready_maps
+from flows.engine.scanning import MOST_IMAGES, Scan
+from flows.engine.watchdog import DEADLINE
 from flows.errors import BadSettings
 from flows.graph.methods import Method
-from flows.graph.sources import MASK_FILE
-from flows.graph.stages import MASK, boxes_of, ready_maps, scores_of
-from flows.results.inventory import write_failures
+from flows.graph.stages import boxes_of, ready_maps, scores_of
+from flows.results.inventory import Inventory
 from flows.results.layout import IMAGES_FILE, SCORING_FILES
-from flows.results.scores import write_scores
+from flows.results.scores import Scores
 from flows.results.summary import summarise, write_summary
 from flows.settings.job import telling_path
-from saliency_tasks.lighting import Light
 from storage.cache import Store
 from storage.datasets import Source
 from storage.folder import Folder
@@ -40,35 +37,26 @@ def score_folders(
     maps: Sequence[str], masks: str, out: str | None, *, stretch: bool
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The summary, and the failures by cause. Every mask needs a map from every folder."""
-    started = time.time()
-    dataset = (source := Source(None, masks, _named(maps))).scan()
-    listed = dataset.table
-    files = {MASK_FILE.name: Files(listed["mask"], listed["mask_stamp"], MASK.name)}
-    datasets = np.zeros(len(listed), np.int16)
-    samples = Samples(listed["name"], [source.name], datasets, files)
-    failures, methods, console = Failures(), [], ConsoleProgress()
-    for note in dataset.findings.notes():
-        console.note(note)
+    started, progress = time.time(), Listeners([ConsoleProgress()])
+    source = Source(None, masks, _named(maps))
+    scan = Scan({source.name: source}, progress.note, variants=len(source.maps))
+    methods = []
     for name in source.maps:
-        add_ready_maps(samples, failures, name, listed)
-        saliency = ready_maps(name)
-        scores = scores_of(saliency, stretch=stretch, has_images=False)
+        scores = scores_of(saliency := ready_maps(name), stretch=stretch, has_images=False)
         methods.append(Method(name, saliency, scores, boxes_of(saliency, ()), np.arange(1)))
-    workers = workers_here(len(samples) * len(methods), seconds_each=0.001)
+    count = len(scan.only_partition.samples) if scan.only_partition else MOST_IMAGES
+    workers = workers_here(count * len(methods), seconds_each=0.001)
     with TemporaryDirectory() as scratch, closing(workers):
         tables = Folder(out or scratch)
         if exists(tables, IMAGES_FILE):
             raise BadSettings(f"{tables.url} holds a job's results: use another --out")
         (outputs := Outputs(tables)).check(SCORING_FILES)
-        engine = Engine(Store(scratch), samples, [Light()], workers, failures=failures)
-        engine.identify()
-        engine.progress = Listeners([console])
-        engine.produce([Target(m.scores, engine.variants()) for m in methods], "Scoring")
+        engine = Engine(Kit(Store(scratch), deadline=DEADLINE), workers, progress=progress)
+        images, scored = scan.divide(engine, Folder(scratch) / "listings"), Scores(methods)
         with outputs.together() as draft:
-            groups = write_scores(engine, methods, draft)
-            write_failures(samples, failures, draft)
-            details = summarise(engine, methods, groups, time.time() - started)
-            write_summary(draft, details)
+            sums = engine.run(images, [scored, Inventory()], draft, title="Scoring")
+            details = summarise(sums, scan, scored, engine.kit.lights, draft)
+            write_summary(draft, details, started)
         return details, failures_by_cause(tables)
 
 

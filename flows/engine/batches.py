@@ -1,36 +1,53 @@
-"""Cutting a plan into batches, and a batch into a Dask graph."""
+"""Cutting a partition's work into batches of bounded memory."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
-from dask.task_spec import DataNode, Task, TaskRef
 
-from flows.engine.planner import Plan
+from flows.engine.planner import Plan, Step
 from flows.engine.samples import Samples
-from flows.engine.tasks import Batch, Kit, close_batch, open_batch, run_step
-from flows.engine.workers import Graph
-from flows.graph.sources import IMAGE_FILE, LIGHT, Loader
-from saliency_tasks.arrays import WORKING_SIDE
-from saliency_tasks.lighting import Light
+from flows.graph.sources import IMAGE_FILE, Loader, Reader
+from flows.graph.stages import resolution_of
 from saliency_tasks.stage import Stage
-from storage.cache import Keys
 
-BATCHES_PER_SLOT = 3  # in a small job, so that the workers end together
 LEAST_BYTES = 2048  # per result, which bounds the count in a batch of tiny images
+PIXELS_PER_BYTE = 16  # a cautious guess for a file that has not been read
+MOST_TWINS = 16  # files that are kept in one batch because they may be identical
 
 
-def working_pixels(samples: Samples) -> np.ndarray:
+class Use(IntEnum):
+    """What a sample needs of a stage."""
+
+    NOTHING = 0
+    READ = 1
+    COMPUTE = 2
+
+
+def uses_of(step: Step) -> np.ndarray:
+    return np.add(step.active.any(axis=1), step.compute.any(axis=1), dtype=np.int8)
+
+
+def guessed_sizes(samples: Samples) -> np.ndarray:
+    """For unread files. A mask has about the size of its image, however few its bytes."""
+    sides = np.sqrt(PIXELS_PER_BYTE * samples.own.columns["length"].clip(1, 1 << 24))
+    return np.where(samples.own.identified[:, None], samples.own.sizes, sides[:, None])
+
+
+def pixels_of(stage: Stage, samples: Samples) -> np.ndarray:
+    """For each sample, at the stage's resolution."""
     sizes = samples.own.sizes.astype(np.float32)
-    return sizes.prod(axis=1) * np.minimum(1, WORKING_SIDE / sizes.max(axis=1).clip(1)) ** 2
+    scale = np.minimum(1, (resolution_of(stage) or np.inf) / sizes.max(axis=1).clip(1))
+    return sizes.prod(axis=1) * scale**2
 
 
 def bytes_in_flight(plan: Plan, samples: Samples) -> np.ndarray:
     """An estimate, for each sample, of the memory that its results take while its batch runs."""
-    working = working_pixels(samples)
-    total = np.zeros(len(samples), np.float32)
+    total = np.zeros(len(samples))
     for stage, step in plan.steps.items():
-        each = working * (1 if stage.stored else 3)
+        each = pixels_of(stage, samples) * (1 if stage.stored else 3)
         if isinstance(stage, Loader):
             pixels = samples.files[stage.inputs[0].name].sizes.prod(axis=1, dtype=np.float32)
             # A large image is soon reduced, but takes long. Masks and maps keep their size.
@@ -39,58 +56,76 @@ def bytes_in_flight(plan: Plan, samples: Samples) -> np.ndarray:
     return total
 
 
-def cut(costs: np.ndarray, *, most: float, slots: int) -> list[np.ndarray]:
-    """Runs of the rows that cost anything, each of about `most` at most.
-
-    They come in a scattered order, so that the first few are a fair sample of the job.
-    """
-    rows = np.flatnonzero(costs)
-    before = np.cumsum(costs[rows], dtype=np.float64) - costs[rows]
-    total = float(costs.sum(dtype=np.float64))
-    size = total / max(math.ceil(total / most), slots * BATCHES_PER_SLOT)
-    runs = np.split(rows, np.flatnonzero(np.diff(before // size)) + 1)
-    golden = (math.sqrt(5) - 1) / 2
-    return [runs[n] for n in np.argsort(np.arange(len(runs)) * golden % 1)]
+def new_bytes(samples: Samples) -> np.ndarray:
+    """For each sample, of the files that its batch will read and hold."""
+    columns = [files.columns for files in samples.files.values()]
+    return np.sum([(each["length"] + 1) * each["is_new"] for each in columns], axis=0)
 
 
-def batch_graph(
-    plan: Plan,
-    rows: np.ndarray,
-    token: str,
-    *,
-    kit: Callable[[], Kit],
-    samples: Samples,
-    lights: Sequence[Light],
-    key_parts: Mapping[str, Keys],
-    names: Callable[[np.ndarray], list[str]],
-) -> Graph:
-    """One task for each stage that has work in these rows, named after the stage."""
-    steps = {stage: step.for_rows(rows) for stage, step in plan.steps.items()}
-    steps = {stage: step for stage, step in steps.items() if step.active.any()}
-    computed = [stage for stage, step in steps.items() if step.compute.any()]
-    used = {upstream for stage in computed for upstream in stage.inputs}
-    files = {
-        stage.name: dict(enumerate(map(samples.files[stage.name].file, rows.tolist())))
-        for stage in used
-        if stage.function is None and stage != LIGHT
-    }
-    batch = Batch(
-        kit,
-        rows,
-        names(rows) if any(step.sink for step in steps.values()) else [],
-        files,
-        lights,
-        {name: keys if name == LIGHT.name else keys[rows] for name, keys in key_parts.items()},
-        {stage.recipe: step for stage, step in steps.items()},
-    )
+@dataclass(frozen=True)
+class Work:
+    """What the driver needs of a partition's plan. Arrays are by sample."""
 
-    def key(stage: Stage) -> tuple[str, str]:
-        return f"{stage.name}-{stage.recipe[:8]}", token
+    uses: dict[str, np.ndarray]  # by recipe
+    costs: np.ndarray  # in bytes, and zero where there is nothing to do
+    unread: np.ndarray  # what of that is for the contents of new files
+    order: np.ndarray  # the rows that cost anything, with those together that belong in one batch
+    may_be_twin: np.ndarray  # of the row before it in `order`
+    reads_files: bool
 
-    opened, closed = ("batch", token), ("receipts", token)
-    tasks = [Task(opened, open_batch, DataNode(None, batch))]
-    for stage in steps:
-        inputs = [TaskRef(key(s)) for s in stage.inputs if s.function and stage in computed]
-        tasks.append(Task(key(stage), run_step, stage.recipe, TaskRef(opened), *inputs))
-    tasks.append(Task(closed, close_batch, *(TaskRef(key(s)) for s in steps if s not in used)))
-    return Graph({task.key: task for task in tasks}, closed)
+    @classmethod
+    def of(cls, plan: Plan, samples: Samples, assumed: Samples) -> "Work":
+        """`plan` was made for `assumed`, in which unread files have guessed sizes."""
+        first_twins, uses = samples.first_twins(), {}
+        costs = bytes_in_flight(plan, assumed) + (unread := new_bytes(samples))
+        packs = np.full(len(samples), -1)
+        for stage, step in plan.steps.items():
+            uses[stage.recipe] = np.maximum(own := uses_of(step), own[first_twins])
+            costs = np.maximum(costs, LEAST_BYTES * (uses[stage.recipe] > Use.NOTHING))
+            packs = np.where(packs < 0, step.packs.max(axis=1), packs)
+        # By pack, so that a batch reads few. By length, since identical files have equal lengths.
+        likeness = np.where(unread > 0, -unread, first_twins)
+        order = np.lexsort([likeness, samples.own.columns["length"], packs[first_twins]])
+        order = order[costs[order] > 0]
+        may_be_twin = np.diff(likeness[order], prepend=len(samples)) == 0
+        reads_files = any(isinstance(stage, Reader) for stage in plan.steps)
+        return cls(uses, costs, unread, order, may_be_twin, reads_files)
+
+
+class Cutter:
+    """Makes batches of about `most` bytes, and learns how far the guessed costs are too high."""
+
+    def __init__(self, most: float) -> None:
+        self.most, self._guessed, self._found = most, 1.0, 1.0
+
+    def learn(self, *, guessed: float, found: float) -> None:
+        self._guessed, self._found = self._guessed / 2 + guessed, self._found / 2 + found
+
+    def cut(self, work: Work, *, fewest: int) -> Iterator[np.ndarray]:
+        """In a scattered order, so that the first few are a fair sample of the job.
+
+        There are at least `fewest`, and the last are small, so that the workers end together.
+        """
+        costs = work.costs[work.order]
+        size = costs.sum() / max(math.ceil(costs.sum() / self.most), fewest)
+        positions = np.arange(len(costs))
+        first = np.maximum.accumulate(np.where(work.may_be_twin, 0, positions))
+        together = np.clip(self.most // costs[first], 1, MOST_TWINS).astype(int)
+        before = (np.cumsum(costs) - costs)[positions - (positions - first) % together]
+        runs = np.split(work.order, np.flatnonzero(np.diff(before // size)) + 1)
+        left, golden = dict(enumerate(runs)), (math.sqrt(5) - 1) / 2
+
+        def fits(rows: np.ndarray) -> bool:
+            expected = work.costs[rows].sum() * self._found / self._guessed
+            return max(expected, work.unread[rows].sum()) <= self.most
+
+        for number in np.argsort(np.arange(len(runs)) * golden % 1).tolist():
+            if number in left:
+                joined, width = [number], 2
+                while width <= len(left) / fewest:
+                    start = number - number % width
+                    near = [n for n in range(start, start + width) if n in left]
+                    if not fits(np.concatenate([left[n] for n in near])):
+                        break
+                    joined, width = near, 2 * width
+                yield np.sort(np.concatenate([left.pop(n) for n in joined]))

@@ -1,86 +1,75 @@
 """From what a listing says of a file to the hash of its bytes and its size in pixels.
 
-The answers are stored under the listing's stamp, so an unchanged file is read only once.
+The answers are stored under the listing's stamp, so an unchanged file is never read again.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
-from dask.task_spec import DataNode, Task
 
-from flows.engine.failures import describe
+from flows.engine.failures import Failure, describe
+from flows.engine.partition import Partition
 from flows.engine.samples import Files
-from flows.engine.tasks import Kit
-from flows.engine.watchdog import watched
-from flows.engine.workers import Graph
 from flows.graph.sources import DIGEST_BYTES, digest_of
-from saliency_tasks.stage import Stage
-from storage.cache import Index, Keys, Pack
+from saliency_tasks.stage import Stage, source
+from storage.cache import Pack
 from storage.cache.store import shelf_name
 from storage.decoding import picture_size
 from storage.errors import BadInput
-from storage.folder.inputs import WITNESSES, add_witnesses, read_input
+from storage.folder.inputs import read_input
 from storage.overlap import overlapped
 
-SHELF = shelf_name("identify", Stage("identify", version=1).recipe)
-FILES_PER_BATCH = 2000
+STAGE = Stage("identify", version=1)
+SHELF = shelf_name(STAGE.name, STAGE.recipe)
 
 _IDENTITY = np.dtype([("digest", f"S{DIGEST_BYTES}"), ("size", "<i4", 2)])
 
 
-class Identified(NamedTuple):
-    identities: np.ndarray  # zero where it failed
-    failed: dict[int, str]  # reasons by place in the batch
-
-
-def recall(files: Files, index: Index) -> None:
+def recall(partition: Partition) -> None:
     """Fill in the files that the store has seen as they are now."""
-    rows = np.flatnonzero(files.present & ~files.identified)
-    for places, pack, pack_rows in index.read(files.stamps[rows]):
-        fill(files, rows[places], pack.table()[pack_rows].view(_IDENTITY).ravel())
+    for files in partition.samples.files.values():
+        if len(rows := np.flatnonzero(files.columns["is_new"])):
+            for found, pack, pack_rows in partition.index(SHELF).read(files.columns["stamp"][rows]):
+                _fill(files, rows[found], pack.table()[pack_rows].view(_IDENTITY).ravel())
 
 
-def fill(files: Files, rows: np.ndarray, identities: np.ndarray) -> None:
-    files.digests[rows], files.sizes[rows] = identities["digest"], identities["size"]
-
-
-def identify_graph(
-    files: Files, rows: np.ndarray, token: str, *, kit: Callable[[], Kit], remember: bool
-) -> Graph:
-    urls = DataNode(None, [files.url(row) for row in rows.tolist()])
-    stamps = files.stamps[rows] if remember else None
-    # On a rerun a batch may hold only the files that failed before.
-    spread = range(0, len(files.urls), len(files.urls) // WITNESSES + 1)
-    witnesses = DataNode(None, list(filter(None, map(files.url, spread))))
-    task = Task(("identify", token), identify_files, kit, urls, stamps, witnesses)
-    return Graph({task.key: task}, task.key)
-
-
-def identify_files(
-    get_kit: Callable[[], Kit], urls: Sequence[str], stamps: Keys | None, witnesses: Sequence[str]
-) -> Identified:
-    kit = get_kit()
-    add_witnesses(witnesses)
-    identities, failed = np.zeros(len(urls), _IDENTITY), {}
-    with watched(kit.deadline) as renew:
-        renew()
-        for place, identity in enumerate(overlapped(urls[0], _identify, urls, ahead=8)):
-            renew()
-            if isinstance(identity, str):
-                failed[place] = identity
+def read_new_files(
+    batch: Partition, before_each: Callable[[], None]
+) -> dict[str, dict[int, bytes]]:
+    """Identify them. Returns their contents by source and row, so that none is read twice."""
+    contents: dict[str, dict[int, bytes]] = {}
+    stamps, identities = [], []
+    for name, files in batch.samples.files.items():
+        read = contents[name] = {}
+        rows = np.flatnonzero(files.columns["is_new"]).tolist()
+        urls, found = [files.url(row) for row in rows], []
+        for row, answer in zip(rows, overlapped("".join(urls[:1]), _read, urls, 8), strict=True):
+            before_each()
+            if isinstance(answer, str):
+                batch.failures.add(row, source(name).recipe, Failure(files.stage, answer))
             else:
-                identities[place] = identity
-    good = identities["size"][:, 0] > 0
-    if stamps is not None and good.any():
-        table = identities[good].view(np.uint8).reshape(-1, _IDENTITY.itemsize)
-        kit.store.shelf(SHELF).write(Pack.of_table(stamps[good], table))
-    return Identified(identities, failed)
+                read[row] = answer[0]
+                found.append(answer[1:])
+        identities.append(np.array(found, _IDENTITY))
+        stamps.append(files.columns["stamp"][list(read)])
+        _fill(files, np.array(list(read), int), identities[-1])
+        files.columns["is_new"] = False
+        batch.tally.files_read += len(rows)
+    if any(contents.values()) and not batch.kit.read_only:
+        table = np.concatenate(identities).view(np.uint8).reshape(-1, _IDENTITY.itemsize)
+        batch.kit.store.write(SHELF, Pack.of_table(np.concatenate(stamps), table), batch.part)
+        batch.tally.shelves[SHELF] += 1
+    return contents
 
 
-def _identify(url: str) -> tuple[bytes, tuple[int, int]] | str:
+def _fill(files: Files, rows: np.ndarray, identities: np.ndarray) -> None:
+    files.digests[rows], files.sizes[rows] = identities["digest"], identities["size"]
+    files.columns["is_new"][rows] = False
+
+
+def _read(url: str) -> tuple[bytes, bytes, tuple[int, int]] | str:
     try:
         data = read_input(url)
-        return digest_of(data), picture_size(data)
+        return data, digest_of(data), picture_size(data)
     except (BadInput, FileNotFoundError) as error:
         return describe(error)

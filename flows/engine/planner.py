@@ -1,98 +1,79 @@
 """What is left to do: work back from the targets, and stop at what is stored."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from flows.engine.failures import Failures
-from flows.engine.samples import Samples
-from flows.engine.tasks import Sink, Step
-from flows.graph.sources import is_lit, keys_of
+from flows.engine.partition import Output, Partition, Sink
+from flows.graph.sources import is_lit, keys_of, shelf_of
 from saliency_tasks.stage import Stage, in_order
-from storage.cache import Index, Keys
 
 
 @dataclass(frozen=True)
-class Target:
-    """Results to end up in the store or, given a sink, to be handed to that."""
+class Step:
+    """One stage's share of a plan. Arrays are (samples, lights), or (samples, 1)."""
 
-    stage: Stage
-    wanted: np.ndarray  # bool (samples, lights)
-    sink: Sink | None = None
+    compute: np.ndarray
+    keep: np.ndarray  # what of that to store
+    packs: np.ndarray  # the indices in `pack_ids` to read from, and -1 elsewhere
+    pack_ids: Sequence[str]
+    sink: Sink | None
+
+    @property
+    def active(self) -> np.ndarray:
+        return self.compute | (self.packs >= 0)
 
 
 @dataclass
 class Plan:
     steps: dict[Stage, Step] = field(default_factory=dict)  # inputs first
-    reused: dict[Stage, int] = field(default_factory=dict)  # variants that the store spares
+    reused: dict[Stage, np.ndarray] = field(default_factory=dict)  # variants, for each sample
 
-    def reused_by_name(self) -> Counter[str]:
-        return sum((Counter({stage.name: n}) for stage, n in self.reused.items()), Counter())
-
-
-def available(
-    stages: Sequence[Stage], samples: Samples, failures: Failures
-) -> dict[Stage, np.ndarray]:
-    """For the stages and all above them: the samples that have the files and have not failed."""
-    possible: dict[Stage, np.ndarray] = {}
-    for stage in in_order(stages):
-        files = samples.files.get(stage.name) if stage.function is None else None
-        rows = files.identified if files else np.ones(len(samples), bool)
-        for upstream in stage.inputs:
-            rows &= possible[upstream]
-        rows[failures.rows_at(stage.recipe)] = False
-        possible[stage] = rows
-    return possible
+    def reused_by_name(self, rows: np.ndarray | slice = slice(None)) -> Counter[str]:
+        counts = (Counter({stage.name: int(n[rows].sum())}) for stage, n in self.reused.items())
+        return sum(counts, Counter())
 
 
-def make_plan(
-    targets: Sequence[Target],
-    samples: Samples,
-    failures: Failures,
-    *,
-    key_parts: Mapping[str, Keys],
-    index_of: Callable[[Stage], Index],
-    keeps: Callable[[Stage], bool],
-) -> Plan:
-    possible = available([target.stage for target in targets], samples, failures)
-    is_original = samples.first_twin == np.arange(len(samples))
+def make_plan(partition: Partition, outputs: Iterable[Output]) -> Plan:
+    """For the pending rows. Of identical files, only the first has its results stored."""
+    targets = [target for output in outputs for target in output.targets(partition)]
+    first_twins, key_parts = partition.samples.first_twins(), partition.key_parts
     sinks = {target.stage: target.sink for target in targets if target.sink}
     # Variants by stage: to be in the store; to be in hand; and needed if the store were empty.
     to_store: dict[Stage, np.ndarray] = {}
     in_hand: dict[Stage, np.ndarray] = {}
     demand: dict[Stage, np.ndarray] = {}
-    for target in targets:
-        wanted = target.wanted & possible[target.stage][:, None]
-        if not target.sink:
-            wanted = _moved_to_originals(wanted, samples.first_twin, is_original)
-        _include(in_hand if target.sink else to_store, target.stage, wanted)
-        _include(demand, target.stage, wanted)
+    for stage, wanted, sink in targets:
+        wanted = wanted & (partition.available(stage) & partition.pending)[:, None]
+        if not sink:
+            wanted = _moved_to_first_twins(wanted, first_twins)
+        _include(in_hand if sink else to_store, stage, wanted)
+        _include(demand, stage, wanted)
 
-    plan = Plan()
-    for stage in reversed(possible):
+    plan, keeps = Plan(), partition.kit.keeps
+    for stage in reversed(in_order(demand)):
         if stage.function is None:
             continue
-        nothing = np.zeros_like(demand[stage])
+        nothing, shelf = np.zeros_like(demand[stage]), shelf_of(stage)
         may_be_stored = stage.stored or stage in to_store or keeps(stage)
         values, asked_for = in_hand.pop(stage, nothing), to_store.pop(stage, nothing)
         compute = values | asked_for
-        packs, pack_ids = None, []
-        if may_be_stored and compute.any() and (index := index_of(stage)).pack_ids:
-            packs, pack_ids = np.full(compute.shape, -1, np.int32), index.pack_ids
+        packs, pack_ids = np.full(compute.shape, -1, np.int32), []
+        if may_be_stored and compute.any() and not partition.is_empty(shelf):
+            index = partition.index(shelf)
             packs[compute] = index.locate(keys_of(stage, key_parts, *np.nonzero(compute)))
             compute &= packs < 0
-            packs[~values] = -1
+            packs[~values], pack_ids = -1, index.pack_ids
         for upstream in stage.inputs:
             _include(in_hand, upstream, compute)
             _include(demand, upstream, demand[stage])
         if may_be_stored:
-            plan.reused[stage] = int((demand[stage] & ~compute).sum())
+            plan.reused[stage] = (demand[stage] & ~compute).sum(axis=1)
         del demand[stage]
         keep = compute if keeps(stage) else compute & asked_for
-        step = Step.of(compute, keep, packs, pack_ids, sinks.get(stage))
-        if step.active.any():
+        if (step := Step(compute, keep, packs, pack_ids, sinks.get(stage))).active.any():
             plan.steps[stage] = step
     plan.steps = dict(reversed(plan.steps.items()))
     plan.reused = dict(reversed(plan.reused.items()))
@@ -105,9 +86,8 @@ def _include(needs: dict[Stage, np.ndarray], stage: Stage, variants: np.ndarray)
     needs[stage] = needs[stage] | variants if stage in needs else variants
 
 
-def _moved_to_originals(
-    wanted: np.ndarray, first_twin: np.ndarray, is_original: np.ndarray
-) -> np.ndarray:
-    moved = wanted & is_original[:, None]
-    np.logical_or.at(moved, first_twin[~is_original], wanted[~is_original])
+def _moved_to_first_twins(wanted: np.ndarray, first_twins: np.ndarray) -> np.ndarray:
+    is_first = first_twins == np.arange(len(first_twins))
+    moved = wanted & is_first[:, None]
+    np.logical_or.at(moved, first_twins[~is_first], wanted[~is_first])
     return moved

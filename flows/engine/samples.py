@@ -1,35 +1,58 @@
-"""A job's images and the files that go with them, as columns: no Python object per image."""
+"""Images and the files that go with them, as columns: no Python object per image."""
 
-from collections.abc import Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from posixpath import splitext
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from flows.graph.sources import DIGEST_BYTES, File
-from storage.arrow import from_texts, to_fixed_bytes, to_flags
+from storage.arrow import take, to_flags
 from storage.cache import Keys
 from storage.cache.records import join_keys
+from storage.folder.inputs import WITNESSES
 from storage.folder.redaction import without_secrets
+from storage.parts import places_of
+
+FILE_COLUMNS = np.dtype(
+    [
+        ("stamp", "S16"),  # a hash of what the listing said
+        ("length", "<i8"),  # in bytes, or -1 where there is no file
+        ("is_new", "?"),  # still to be read, for the two below
+        ("digest", f"S{DIGEST_BYTES}"),
+        ("size", "<i4", 2),  # height and width, or zero
+    ]
+)
 
 
+@dataclass(repr=False)
 class Files:
-    """One file for each sample that has one. `identify` fills in `digests` and `sizes`."""
+    """One file for each sample that has one, such as its mask."""
 
-    def __init__(self, urls: pa.ChunkedArray, stamps: pa.ChunkedArray, stage: str) -> None:
-        self.urls = urls
-        self.stage = stage  # under which its failures are listed
-        self.present = to_flags(pc.is_valid(urls))
-        self.stamps = to_fixed_bytes(stamps)  # hashes of what the listing said
-        self.digests = np.zeros(len(urls), f"S{DIGEST_BYTES}")
-        self.sizes = np.zeros((len(urls), 2), np.int32)
+    stage: str  # under which their failures are listed
+    urls: pa.ChunkedArray
+    columns: np.ndarray  # of `FILE_COLUMNS`
+
+    @property
+    def present(self) -> np.ndarray:
+        return to_flags(pc.is_valid(self.urls))
 
     @property
     def identified(self) -> np.ndarray:
         return self.sizes[:, 0] > 0
+
+    @property
+    def digests(self) -> Keys:
+        return self.columns["digest"]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.columns["size"]
 
     def url(self, row: int) -> str:
         return self.urls[row].as_py()
@@ -38,49 +61,88 @@ class Files:
         """The URL as it may be shared, or "" where there is no file."""
         return without_secrets(self.url(row) or "")
 
-    def file(self, row: int) -> File:
-        return File(self.url(row), self.digests[row : row + 1].tobytes(), *self.sizes[row].tolist())
-
-    def only(self, rows: list[int]) -> "Files":
-        few = copy(self)
-        few.urls, few.present = _texts(self.urls, rows), self.present[rows]
-        few.stamps, few.digests, few.sizes = self.stamps[rows], self.digests[rows], self.sizes[rows]
-        return few
+    def file(self, row: int, content: bytes | None = None) -> File:
+        height, width = self.sizes[row].tolist()
+        return File(self.url(row), self.digests[row : row + 1].tobytes(), height, width, content)
 
 
-@dataclass
+@dataclass(repr=False)
 class Samples:
-    """The rows of a job. `files` is by source name, and its first entry is the sample itself."""
+    """`files` is by the name of a source stage, and its first entry is the sample itself."""
 
     names: pa.ChunkedArray  # relative to the data set
     dataset_names: Sequence[str]
-    datasets: np.ndarray  # each row's place in `dataset_names`
+    datasets: np.ndarray  # each row's index in `dataset_names`
+    places: np.ndarray  # see `storage.parts`
     files: dict[str, Files]
-    subsets: Mapping[str, str] = field(default_factory=dict)  # by data set: "first 120 of 1,000"
 
     def __len__(self) -> int:
         return len(self.datasets)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        files = {
+            name: Files(each.stage, take(each.urls, rows), each.columns[rows])
+            for name, each in self.files.items()
+        }
+        return replace(
+            self,
+            names=take(self.names, rows),
+            datasets=self.datasets[rows],
+            places=self.places[rows],
+            files=files,
+        )
 
     @property
     def own(self) -> Files:
         return next(iter(self.files.values()))
 
-    @cached_property
-    def first_twin(self) -> np.ndarray:
-        """For each row, the first whose files are the same byte for byte. Needs the digests."""
+    @property
+    def is_new(self) -> np.ndarray:
+        """The rows that have a file which is still to be read."""
+        return np.any([files.columns["is_new"] for files in self.files.values()], axis=0)
+
+    def output_names(self, *, in_place: bool) -> list[str]:
+        """Each one's relative path without its extension, which stays where two would collide.
+
+        In a job with several data sets, each has a folder of its own. With `in_place`, an
+        unusual extension stays too, without which the name would have another place.
+        """
+        paths = self.names.to_pylist()
+        stems = [splitext(path)[0] for path in paths]
+        if in_place:
+            for row in np.flatnonzero(places_of(stems) != self.places).tolist():
+                stems[row] = paths[row]
+        if len(folders := self.dataset_names) > 1:
+            starts = [f"{folders[number]}/" for number in self.datasets.tolist()]
+            paths, stems = (list(map(str.__add__, starts, names)) for names in (paths, stems))
+        # Without regard to case, since the outputs may land on a disk that has none.
+        taken = Counter(map(str.casefold, chain(stems, paths)))
+        pairs = zip(paths, stems, strict=True)
+        return [path if taken[stem.casefold()] > 1 else stem for path, stem in pairs]
+
+    def is_unreadable(self, rows: list[int]) -> np.ndarray:
+        """Whether one of each row's files was read in vain."""
+        columns = [files.columns[rows] for files in self.files.values()]
+        in_vain = [(c["length"] >= 0) & ~c["is_new"] & (c["size"][:, 0] == 0) for c in columns]
+        return np.any(in_vain, axis=0)
+
+    def witnesses(self) -> list[str]:
+        """A few files from all over. See `add_witnesses`."""
+        rows = range(0, len(self), len(self) // WITNESSES + 1)
+        return list(filter(None, map(self.own.url, rows)))
+
+    def first_twins(self) -> np.ndarray:
+        """For each row, the first whose files are known to be the same byte for byte."""
         contents = join_keys([files.digests for files in self.files.values()])
         _, first, inverse = np.unique(contents, return_index=True, return_inverse=True)
-        complete = np.all([f.identified == f.present for f in self.files.values()], axis=0)
-        return np.where(complete & complete[first[inverse]], first[inverse], np.arange(len(self)))
+        known = np.all([f.identified == f.present for f in self.files.values()], axis=0)
+        return np.where(known & known[first[inverse]], first[inverse], np.arange(len(self)))
 
-    def digests(self) -> dict[str, Keys]:
-        return {name: files.digests for name, files in self.files.items()}
-
-    def only(self, rows: list[int]) -> "Samples":
-        """A few of the rows, at a cost that does not depend on the rest."""
-        files = {name: each.only(rows) for name, each in self.files.items()}
-        return Samples(_texts(self.names, rows), self.dataset_names, self.datasets[rows], files)
-
-
-def _texts(column: pa.ChunkedArray, rows: list[int]) -> pa.ChunkedArray:
-    return pa.chunked_array([from_texts([column[row].as_py() for row in rows])])
+    def assuming_new(self, sizes: np.ndarray | tuple[int, int]) -> Self:
+        """A copy in which each unread file has content that no store has seen, of this size."""
+        files = {name: replace(f, columns=f.columns.copy()) for name, f in self.files.items()}
+        for columns in (each.columns for each in files.values()):
+            is_new = columns["is_new"].copy()
+            columns["digest"][is_new], columns["is_new"] = columns["stamp"][is_new], False
+            columns["size"][is_new] = np.broadcast_to(sizes, (len(self), 2))[is_new]
+        return replace(self, files=files)

@@ -1,74 +1,158 @@
-"""From a job's data sets and folders of ready maps to its samples."""
+"""From data sets to partitions. The driver lists a small data set, and workers a large one."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flows.engine.engine import Engine
 from flows.engine.failures import Failure, Failures
-from flows.engine.samples import Files, Samples
+from flows.engine.partition import Images, Kit, Partition
+from flows.engine.samples import FILE_COLUMNS, Files, Samples
 from flows.errors import BadSettings
 from flows.graph.sources import IMAGE_FILE, MASK_FILE
-from flows.graph.stages import MASK, PHOTO, ready_maps
-from flows.results.subsets import subset_text
+from flows.graph.stages import MASK, PHOTO
 from flows.settings.job import READY_MAPS, Job, MethodSpec
-from saliency_tasks.stage import Stage
-from storage.arrow import to_flags
-from storage.datasets import Source
+from saliency_tasks.stage import source
+from storage.arrow import from_numpy, to_fixed_bytes, to_flags, to_numbers
+from storage.datasets import Findings, Piece, Source, TooManyFiles, split
+from storage.folder import Folder
+from storage.parts import PLACE, SortedFile, Spill, all_parts, depth_for, places_of
+
+MOST_IMAGES = 1 << 15  # in a partition, on average
+MOST_VARIANTS = 1 << 21  # of all methods together
+FILES_PER_PIECE = 100_000  # that one process scans at a time
+_STAGES = {IMAGE_FILE.name: PHOTO.name, MASK_FILE.name: MASK.name}
 
 
-def scan_job(job: Job, note: Callable[[str], None]) -> tuple[Samples, Failures]:
-    """The samples, and the failures that show in a listing already."""
-    names = [spec.name or Source(spec.images).name for spec in job.datasets]
-    for name, count in Counter(map(str.casefold, names)).items():
-        if count > 1:
-            raise BadSettings(f"two data sets are called {name!r}: give one a name in the job file")
-    ready = {s.name: folders_of_maps(s, names) for s in job.methods if s.method == READY_MAPS}
-    found = [
-        Source(d.images, d.masks, {m: at[n] for m, at in ready.items()}, [job.store]).scan()
-        for n, d in enumerate(job.datasets)
-    ]
-    for text in (text for dataset in found for text in dataset.findings.notes()):
-        note(text)
-    parts = [slice(*spec.part or [None]) for spec in job.datasets]
-    tables = [dataset.table[: job.limit][part] for dataset, part in zip(found, parts, strict=True)]
-    for name, part in zip(names, tables, strict=True):
-        if not len(part):
-            raise BadSettings(f"that part of {name} has no image: change its part, or the limit")
-    table = pa.concat_tables(tables)
-    samples = Samples(
-        table["name"],
-        names,
-        np.repeat(np.arange(len(tables), dtype=np.int16), [len(part) for part in tables]),
-        {
-            IMAGE_FILE.name: Files(table["image"], table["image_stamp"], PHOTO.name),
-            MASK_FILE.name: Files(table["mask"], table["mask_stamp"], MASK.name),
-        },
-        {
-            name: subset_text(part.start or 0, len(rows), len(dataset.table))
-            for name, dataset, part, rows in zip(names, found, parts, tables, strict=True)
-            if len(rows) < len(dataset.table)
-        },
-    )
-    failures = Failures()
-    add_problems(failures, table["image_problem"], IMAGE_FILE, "scan")
-    for method in ready:
-        add_ready_maps(samples, failures, method, table)
-    return samples, failures
+class Scan:
+    """Making one lists the data sets that are small or cut. It writes nothing and starts nothing.
+
+    Attributes:
+        subsets: For each data set that is cut: its first row, its count and its total.
+        examples: The URLs of some images.
+    """
+
+    def __init__(
+        self,
+        sources: Mapping[str, Source],
+        note: Callable[[str], None],
+        *,
+        variants: int,
+        limit: int | None = None,
+        cuts: Sequence[slice] = (),
+        whole: bool = False,
+    ) -> None:
+        """`variants` are those of one image. `whole` asks for one partition, however large."""
+        self.names, self._sources, self._note = list(sources), list(sources.values()), note
+        self._most = None if whole else min(MOST_IMAGES, max(1, MOST_VARIANTS // variants))
+        self.subsets: dict[str, tuple[int, int, int]] = {}
+        self._tables: dict[int, pa.Table] = {}
+        for number, (name, each) in enumerate(sources.items()):
+            cut = cuts[number] if cuts else slice(None)
+            # Only a whole listing says which images are the first.
+            in_one = whole or limit or cut != slice(None)
+            with suppress(TooManyFiles):
+                found = each.scan(most_files=None if in_one else FILES_PER_PIECE)
+                self._say(found.findings)
+                if not (count := len(table := found.table[:limit][cut])):
+                    raise BadSettings(
+                        f"that part of {name} has no image: change its part, or the limit"
+                    )
+                if count < len(found.table):
+                    self.subsets[name] = cut.start or 0, count, len(found.table)
+                self._tables[number] = _numbered(table, number)
+        self.examples = [url for table in self._tables.values() for url in _examples(table)]
+        self.only_partition: Partition | None = None
+        count = sum(map(len, self._tables.values()))
+        if len(self._tables) == len(sources) and count <= (self._most or count):
+            self.only_partition = _partition(
+                "", self.names, pa.concat_tables(self._tables.values())
+            )
+
+    @classmethod
+    def of(cls, job: Job, note: Callable[[str], None], *, whole: bool = False) -> "Scan":
+        names = [spec.name or Source(spec.images).name for spec in job.datasets]
+        for name, count in Counter(map(str.casefold, names)).items():
+            if count > 1:
+                raise BadSettings(
+                    f"two data sets are called {name!r}: give one a name in the job file"
+                )
+        ready = [spec for spec in job.methods if spec.method == READY_MAPS]
+        sources = {
+            name: Source(d.images, d.masks, {m.name: maps_of(m, name) for m in ready}, [job.store])
+            for name, d in zip(names, job.datasets, strict=True)
+        }
+        cuts = [slice(*spec.part or [None]) for spec in job.datasets]
+        variants = len(job.lights) * len(job.methods)
+        return cls(sources, note, variants=variants, limit=job.limit, cuts=cuts, whole=whole)
+
+    def divide(self, engine: Engine, scratch: Folder) -> Images:
+        """A listing of several partitions goes to `scratch`, which the workers must reach."""
+        if self.only_partition:
+            return Images.of(self.only_partition)
+        listing, count = Spill(scratch), sum(map(len, self._tables.values()))
+        files = [listing.write(table) for table in self._tables.values()]
+        for number, each in enumerate(self._sources):
+            if self._tables.pop(number, None) is None:
+                listers = max(1, engine.workers.slots)
+                pieces = split(each, scratch, engine.map, FILES_PER_PIECE, listers)
+                self._say(sum((piece.findings for piece in pieces), Findings()))
+                calls = [partial(_spill_piece, piece, number, listing) for piece in pieces]
+                written, examples = zip(*engine.map("divide", calls), strict=True)
+                files, count = [*files, *written], count + sum(piece.count for piece in pieces)
+                self.examples += max(examples, key=len)
+        depth = max(1, depth_for(count, self._most or count))
+        loaders = [partial(_load, part, self.names) for part in all_parts(depth)]
+        return Images(count, depth, loaders, scratch, listing.having(files))
+
+    def _say(self, findings: Findings) -> None:
+        for text in findings.notes():
+            self._note(text)
 
 
-def folders_of_maps(spec: MethodSpec, dataset_names: Sequence[str]) -> list[str]:
-    return [spec.params["folder"].replace("{dataset}", name) for name in dataset_names]
+def maps_of(spec: MethodSpec, dataset: str) -> str:
+    """The folder of a method's ready maps."""
+    return spec.params["folder"].replace("{dataset}", dataset)
 
 
-def add_ready_maps(samples: Samples, failures: Failures, method: str, table: pa.Table) -> None:
-    (origin,), role = ready_maps(method).inputs, f"maps:{method}"
-    samples.files[origin.name] = Files(table[role], table[f"{role}_stamp"], method)
-    add_problems(failures, table[f"{role}_problem"], origin, method)
+def _spill_piece(piece: Piece, dataset: int, listing: Spill) -> tuple[SortedFile, list[str]]:
+    return listing.write(table := _numbered(piece.scan().table, dataset)), _examples(table)
 
 
-def add_problems(failures: Failures, problems: pa.ChunkedArray, origin: Stage, stage: str) -> None:
-    for row in np.flatnonzero(to_flags(pc.is_valid(problems))).tolist():
-        failures.add(row, origin.recipe, Failure(stage, problems[row].as_py()))
+def _numbered(table: pa.Table, dataset: int) -> pa.Table:
+    table = table.append_column("dataset", from_numpy(np.full(len(table), dataset, np.int16)))
+    return table.append_column(PLACE, from_numpy(places_of(table["name"].to_pylist())))
+
+
+def _examples(table: pa.Table) -> list[str]:
+    return list(filter(None, table.column(1)[:100].to_pylist()))
+
+
+def _load(part: str, dataset_names: Sequence[str], kit: Kit) -> Partition:
+    assert kit.listing
+    table = kit.listing.read(part).sort_by([("dataset", "ascending"), ("name", "ascending")])
+    return _partition(part, dataset_names, table)
+
+
+def _partition(part: str, dataset_names: Sequence[str], table: pa.Table) -> Partition:
+    """With the failures that show in a listing already."""
+    files, failures = {}, Failures()
+    for role in (n.removesuffix("_stamp") for n in table.column_names[2:-2:4]):
+        stage = _STAGES.get(role, role.removeprefix("maps:"))
+        present, problems = to_flags(pc.is_valid(table[role])), table[f"{role}_problem"]
+        has_problem = to_flags(pc.is_valid(problems))
+        columns = np.zeros(len(table), FILE_COLUMNS)
+        columns["stamp"] = to_fixed_bytes(table[f"{role}_stamp"])
+        columns["length"] = np.where(present, to_numbers(table[f"{role}_bytes"], np.int64), -1)
+        columns["is_new"] = present & ~has_problem
+        files[role] = Files(stage, table[role], columns)
+        for row in np.flatnonzero(has_problem).tolist():
+            failure = Failure("scan" if role == IMAGE_FILE.name else stage, problems[row].as_py())
+            failures.add(row, source(role).recipe, failure)
+    datasets, places = to_numbers(table["dataset"], np.int16), to_numbers(table[PLACE], np.uint64)
+    return Partition(part, Samples(table["name"], dataset_names, datasets, places, files), failures)

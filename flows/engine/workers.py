@@ -1,6 +1,6 @@
 """What the engine needs from whatever runs its graphs, and the simplest such things."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -13,12 +13,13 @@ import cloudpickle
 import dask.local
 from dask.system import CPU_COUNT
 
-from flows.engine.tasks import Kit
+from flows.engine.partition import Kit
 
 
 class Graph(NamedTuple):
     tasks: dict[Any, Any]
     result: Any  # a key of `tasks`
+    resources: Mapping[Any, Mapping[str, float]] = {}  # by key, for the tasks that need any
 
 
 class Workers(Protocol):

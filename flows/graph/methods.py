@@ -7,7 +7,7 @@ import numpy as np
 
 from flows.errors import BadSettings
 from flows.graph.sources import is_lit
-from flows.graph.stages import IMAGE, PHOTO, boxes_of, ready_maps, scores_of
+from flows.graph.stages import IMAGE, PHOTO, boxes_of, image_at, ready_maps, scores_of
 from flows.settings.job import READY_MAPS, Job, MethodSpec
 from saliency_tasks.lighting import Light
 from saliency_tasks.models.model import unload_models
@@ -36,14 +36,14 @@ class Method:
 
 def build_methods(job: Job) -> list[Method]:
     unload_models()  # what an earlier run of this process loaded may have changed since
-    return [Method.around(spec.name, map_stage(spec), job) for spec in job.methods]
+    return [Method.around(spec.name, map_stage(spec, job), job) for spec in job.methods]
 
 
-def map_stage(spec: MethodSpec) -> Stage:
+def map_stage(spec: MethodSpec, job: Job) -> Stage:
     if spec.method == READY_MAPS:
         return ready_maps(spec.name)
     try:
-        return build_method(spec.method, IMAGE, **spec.params)
+        return build_method(spec.method, image_at(job.long_side), **spec.params)
     except ValueError as error:
         raise BadSettings(str(error)) from error
 

@@ -1,7 +1,8 @@
 """Where a graph's values come from, and how its results are keyed."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from saliency_tasks.stage import Stage, in_order, source
 from storage.cache import Keys
 from storage.cache.records import join_keys
 from storage.cache.store import shelf_name
-from storage.errors import BadInput
+from storage.errors import BadInput, StorageFault
 from storage.folder.inputs import read_input
 from storage.folder.redaction import without_secrets
 
@@ -21,6 +22,7 @@ MASK_FILE = source("mask")
 LIGHT = source("light")
 
 DIGEST_BYTES = 16
+ATTEMPTS = 3  # at an error that may pass
 
 
 def digest_of(data: bytes) -> bytes:
@@ -34,7 +36,7 @@ class File(NamedTuple):
     digest: bytes
     height: int  # upright
     width: int
-    content: bytes | None = None
+    content: bytes | None = None  # known to have the digest
 
     def __repr__(self) -> str:
         return f"File({without_secrets(self.url)!r})"  # Dask logs the arguments of a failed task
@@ -42,20 +44,37 @@ class File(NamedTuple):
     def fetched(self) -> "File":
         """With its content at hand. What is wrong with the file shows when it is read."""
         try:
-            return self._replace(content=read_input(self.url))
+            return self._replace(content=self.read())
         except (BadInput, FileNotFoundError):
             return self
 
     def read(self) -> bytes:
         """The bytes that the digest stands for, so that no result is filed under a wrong key."""
-        data = self.content or read_input(self.url)
-        if digest_of(data) != self.digest:
+        if self.content:
+            return self.content
+        if digest_of(data := read_input(self.url)) != self.digest:
             raise BadInput("the file has changed since the run listed it: run the job again")
         return data
 
 
-class Loader(Stage):
-    """A stage that reads the file that is its first input, which may so be fetched ahead."""
+class Reader(Stage):
+    """A stage that reads the content of a file among its inputs."""
+
+
+class Loader(Reader):
+    """A reader of the file that is its first input, which may so be fetched ahead."""
+
+
+def persistently(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call again after an error that may pass, such as a model server's time-out."""
+    for attempt in range(1, ATTEMPTS):
+        try:
+            return function(*arguments)
+        except (StorageFault, FileNotFoundError):  # retried already, and not passing
+            raise
+        except (OSError, MemoryError):
+            time.sleep(0.2 * attempt)
+    return function(*arguments)
 
 
 def key_part_names(stage: Stage) -> list[str]:
@@ -69,8 +88,10 @@ def is_lit(stage: Stage) -> bool:
     return LIGHT.name in key_part_names(stage)
 
 
-def light_keys(lights: Sequence[Light]) -> Keys:
-    return np.array([digest_of(light.label.encode())[:8] for light in lights], "S8")
+def light_keys(lights: Sequence[Light], editions: Mapping[Light, str]) -> Keys:
+    """A light is in no recipe, so its edition goes into its key."""
+    labels = (f"{light.label} {editions.get(light, '')}".strip() for light in lights)
+    return np.array([digest_of(label.encode())[:8] for label in labels], "S8")
 
 
 def keys_of(stage: Stage, parts: Mapping[str, Keys], rows: np.ndarray, lights: np.ndarray) -> Keys:

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from flows.graph.sources import IMAGE_FILE, LIGHT, MASK_FILE, File, Loader
 from flows.graph.working_image import working_image
-from saliency_tasks.arrays import Array, Image, Map, Mask
+from saliency_tasks.arrays import WORKING_SIDE, Array, Image, Map, Mask
 from saliency_tasks.lighting import apply_light
 from saliency_tasks.metrics import PreparedMask, evaluate, prepare_mask
-from saliency_tasks.stage import Stage, source
+from saliency_tasks.stage import Stage, in_order, source
 from storage.decoding import decode_map, decode_mask
 from storage.errors import BadInput
 
 PROPORTION_TOLERANCE = 0.02
 
 
-def load_image(file: File) -> Image:
-    return working_image(file.read(), (file.height, file.width))
+def load_image(file: File, *, resolution: int | None = WORKING_SIDE) -> Image:
+    return working_image(file.read(), (file.height, file.width), resolution)
 
 
 def load_map(file: File) -> Map:
@@ -45,9 +45,26 @@ def boxes_in_image(saliency: Map, image: File, *, ratios: Sequence[str]) -> Arra
     return box_table(saliency, (image.height, image.width), ratios=ratios)
 
 
-PHOTO = Loader("load", load_image, (IMAGE_FILE,), stored=False)
-IMAGE = Stage("relight", apply_light, (PHOTO, LIGHT), stored=False)
-"""What methods read: the image at the working size, under one light."""
+def image_at(resolution: int | None) -> Stage:
+    """What methods read: the image under one light, with at most this long side, or whole."""
+    # The default is left out of the recipe, which keeps the keys of earlier releases.
+    params = {} if resolution == WORKING_SIDE else {"resolution": resolution}
+    photo = Loader("load", load_image, (IMAGE_FILE,), params, stored=False)
+    return Stage("relight", apply_light, (photo, LIGHT), stored=False)
+
+
+def is_photo(stage: Stage) -> bool:
+    """At any resolution, and in any edition."""
+    return stage.function is load_image
+
+
+def resolution_of(stage: Stage) -> int | None:
+    photo = next(filter(is_photo, in_order([stage])), PHOTO)
+    return photo.params.get("resolution", WORKING_SIDE)
+
+
+IMAGE = image_at(WORKING_SIDE)
+PHOTO = IMAGE.inputs[0]
 
 MASK = Loader("mask", load_mask, (MASK_FILE, IMAGE_FILE), stored=False)
 _PREPARED = Loader("mask.prepare", load_prepared_mask, MASK.inputs, stored=False)

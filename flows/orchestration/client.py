@@ -56,20 +56,21 @@ class Call(Generic[Value]):
 
     def __init__(self, function: Callable[[], Value]) -> None:
         self._function, self.has_ended = function, False
-        self._error: Exception | None = None
+        self.error: Exception | None = None
 
     def make(self) -> State[Any] | None:
         state: State[Any] | None = None
+        self.error = None
         try:
             self._value = self._function()
         except Exception as error:
-            self._error, state = error, Failed(message=report_error(error))
+            self.error, state = error, Failed(message=report_error(error))
         self.has_ended = True
         return state
 
     def result(self) -> Value:
-        if self._error:
-            raise self._error
+        if self.error:
+            raise self.error
         return self._value
 
 

@@ -1,15 +1,18 @@
-"""The Prefect flow: a few coarse tasks that drive Dask. One for each batch would be slow."""
+"""The Prefect flow: a task for each partition, which drives Dask. A task costs 0.1 s."""
 
 import logging
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
+from prefect.logging import get_run_logger
 from prefect.states import State
 
 from flows.commands.job_run import JobRun
+from flows.engine.engine import TaskLost
 from flows.errors import RunFailed
 from flows.orchestration.artifacts import FlowProgress, publish_scores
 from flows.orchestration.client import Call, report_error
@@ -21,15 +24,30 @@ from storage.folder.redaction import without_secrets
 Value = TypeVar("Value")
 
 JOB_VARIABLE = "SALIENCY_JOB"
+RETRIES = 2
 
 
-def step(name: str, function: Callable[[], Value]) -> Value:
-    """Run a function as a Prefect task. The store does the caching, and the engine the retrying."""
+def step(name: str, function: Callable[[], Value], *, is_partition: bool = False) -> Value:
+    """Run a function as a Prefect task. The store does the caching.
+
+    The engine retries batches. A partition is tried again if the worker that plans it keeps dying.
+    """
     call = Call(function)
 
-    @task(name=name, cache_policy=NO_CACHE, persist_result=False, retries=0)
+    @task(
+        name="partition" if is_partition else name,
+        task_run_name=name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=RETRIES * is_partition,
+        retry_delay_seconds=0,
+        retry_condition_fn=lambda *_: isinstance(call.error, TaskLost),
+    )
     def run() -> State[Any] | None:
-        return call.make()
+        state = call.make()
+        if is_partition and not call.error:
+            get_run_logger().info("%s", call.result())
+        return state
 
     run(return_state=True)
     return call.result()
@@ -39,12 +57,8 @@ def run_steps(job_run: JobRun) -> Result:
     """The body of every flow that runs a job."""
     if not any(isinstance(listener, FlowProgress) for listener in job_run.engine.progress):
         job_run.engine.progress.append(FlowProgress())
-    step("identify", job_run.identify)
-    step("compute", job_run.compute)
-    result = step("gather", job_run.gather)
-    step("report", lambda: job_run.report(result))
-    step("finish", lambda: job_run.finish(result))
-    publish_scores(result)
+    job_run.engine.as_task = partial(step, is_partition=True)
+    publish_scores(result := job_run.run(step))
     return result
 
 

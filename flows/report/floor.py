@@ -7,9 +7,8 @@ import numpy as np
 
 from flows.graph.sources import IMAGE_FILE, File
 from flows.graph.stages import scores_of
-from flows.report.excerpt import Fetched, Request
 from flows.report.sample import draw
-from flows.results.result import Result
+from flows.results.result import Fetched, Request, Result
 from saliency_tasks.arrays import WORKING_SIDE, Array, Image, fitted_shape
 from saliency_tasks.metrics import Totals
 from saliency_tasks.registry import build_method

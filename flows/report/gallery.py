@@ -7,17 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from flows.graph.sources import is_lit
-from flows.graph.stages import IMAGE, MASK, PHOTO
+from flows.graph.stages import MASK, image_at
 from flows.report.comparison import Comparison
-from flows.report.excerpt import Request
 from flows.report.previews import preview_of
 from flows.report.sample import draw
 from flows.report.wording import RANKING, SHOWN, light_name
-from flows.results.layout import FAILURES_FILE
-from flows.results.result import Result
+from flows.results.result import Request, Result
 from saliency_tasks.arrays import Array
 from saliency_tasks.stage import in_order
-from storage.arrow import to_numbers
 
 MOST_TILES = 360  # in the galleries of all data sets together
 MOST_OF_A_KIND = 3
@@ -50,9 +47,10 @@ class Group:
 
 class Gallery:
     def __init__(self, result: Result, comparisons: Sequence[Comparison]) -> None:
-        self._result, self._samples = result, result.engine.samples
+        self._result, self._samples = result, result.excerpt.samples
         self._lights, self._light = result.job.lights, result.light_number(None)
-        self._image, self._mask = preview_of(IMAGE), preview_of(MASK)
+        self._seen = image_at(result.job.long_side)
+        self._image, self._mask = preview_of(self._seen), preview_of(MASK)
         self._maps = [preview_of(method.map) for method in result.methods]
         room = max(1, MOST_TILES // (STRIPS_PER_PICK * (2 + len(result.methods))))
         names = self._samples.dataset_names[:room]
@@ -71,11 +69,11 @@ class Gallery:
         row, methods = first.row, self._result.methods
         ends = zip(methods, first.tiles[-len(methods) :], strict=True)
         labels = {method.map: method.name for method, tile in ends if tile.request}
-        light = self._changed_light()
+        light, drawn = self._changed_light(), (self._seen.inputs[0], self._seen, *labels)
         tiles = [
             Tile(labels.get(stage, stage.name), Request(preview_of(stage), row, light))
-            for stage in in_order([IMAGE, *filter(is_lit, labels)])
-            if stage.function and (stage.view or stage.stored or stage in (PHOTO, IMAGE, *labels))
+            for stage in in_order([self._seen, *filter(is_lit, labels)])
+            if stage.function and (stage.view or stage.stored or stage in drawn)
         ]
         return Strip(row, first.name, light_name(self._lights[light]), tiles)
 
@@ -119,8 +117,7 @@ class Gallery:
 
     def _unranked(self, dataset: str) -> list[Group]:
         usable = self._samples.datasets == self._samples.dataset_names.index(dataset)
-        failed = self._result.table(FAILURES_FILE)["row"]
-        usable[to_numbers(failed, np.int64)] = False
+        usable[list(self._result.excerpt.earlier)] = False
         others = [n for n in range(len(self._lights)) if n != self._light]
         ends = list(dict.fromkeys(others[:1] + others[-1:]))
         rows = draw(np.flatnonzero(usable), STRIPS_PER_PICK * self._picks - len(ends)).tolist()

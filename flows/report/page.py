@@ -14,7 +14,6 @@ from flows.commands.failures import failures_by_cause
 from flows.report import bootstrap, sample, wording
 from flows.report.charts import Axis, Line, Panel, charts_of, styles_of
 from flows.report.comparison import compare
-from flows.report.excerpt import fetch_all
 from flows.report.floor import floor_from
 from flows.report.gallery import Gallery
 from flows.results.result import Result
@@ -34,7 +33,7 @@ def render_page(result: Result) -> str:
     comparisons = compare(result)
     gallery = Gallery(result, comparisons)
     floor_requests = [request for each in comparisons for request in each.floor_requests]
-    fetched = fetch_all(result, [*gallery.requests(), *floor_requests])
+    fetched = result.fetch([*gallery.requests(), *floor_requests])
     scored = {}
     for each in comparisons:
         floor = floor_from(fetched, each.floor_requests)

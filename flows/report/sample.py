@@ -20,7 +20,7 @@ MOST_IMAGES = 6000  # the public test sets fit whole
 
 @dataclass(frozen=True)
 class Sample:
-    rows: Array  # of the job, ascending
+    rows: Array  # of the run's excerpt, ascending
     out_of: int  # images that have a mask
     scores: Array  # float32 (rows, methods, lights, PER_IMAGE), NaN where there is none
 
@@ -41,7 +41,7 @@ def draw(rows: Array, most: int) -> Array:
 
 def read_sample(result: Result, dataset: str) -> Sample:
     """One pass over `scores.parquet`, a part at a time."""
-    samples, lights = result.engine.samples, result.job.lights
+    samples, lights = result.excerpt.samples, result.job.lights
     inside = samples.datasets == samples.dataset_names.index(dataset)
     masked = np.flatnonzero(inside & samples.files[MASK_FILE.name].present)
     rows = draw(masked, MOST_IMAGES)
@@ -61,7 +61,8 @@ def read_sample(result: Result, dataset: str) -> Sample:
             light[(kind == kinds.index(each.kind)) & (level == each.level)] = number
         for column, metric in enumerate(PER_IMAGE):
             scores[place, method, light, column] = to_numbers(part[metric], np.float32)
-    return Sample(rows, len(masked), scores)
+    (about,) = (each for each in result.details["datasets"] if each["name"] == dataset)
+    return Sample(rows, about["masks"], scores)
 
 
 def _parts(result: Result, dataset: str) -> Iterator[pa.Table]:

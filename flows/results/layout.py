@@ -15,5 +15,3 @@ STOPPED = ".saliency/stopped"  # has the failures of a run that gave up after on
 
 SCORING_FILES = (SUMMARY_FILE, SCORES_FILE, CURVES_FILE, FAILURES_FILE)
 RUN_FILES = (*SCORING_FILES, IMAGES_FILE, REPORT_FILE)
-
-ROWS_PER_GROUP = 16384  # of a Parquet file

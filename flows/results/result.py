@@ -1,10 +1,11 @@
 """A finished run, as Python sees it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +13,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from flows.engine.engine import Engine
-from flows.engine.planner import Target
+from flows.engine.partition import Images, Kit, Partition
+from flows.engine.samples import Samples
+from flows.engine.stored import Stored
 from flows.engine.workers import Threads
 from flows.errors import BadSettings, RunFailed
+from flows.graph.editions import Editions
 from flows.graph.methods import Method, keep_policy, map_stage
-from flows.graph.sources import Loader
 from flows.graph.stages import IMAGE
-from flows.probing.editions import Editions
-from flows.results.inventory import listed_failures, read_failures, read_images, restore_links
+from flows.results.inventory import Links, read_partition
 from flows.results.layout import (
     BOXES_FILE,
     CURVES_FILE,
@@ -40,12 +42,26 @@ from storage.folder import Entry, Folder, stat_file
 from storage.folder.archive import RangeReader
 from storage.folder.entry import Replaced
 from storage.outputs.ledger import digest_of_file, hashed
+from storage.parts import all_parts, parts_holding, places_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 # Tables up to this size are read at once, and so outlast the next run into the same folder.
 MOST_ROWS_HELD = 100_000
+EXCERPT_IMAGES = 6000  # of each data set, at least
+_INVENTORY = IMAGES_FILE, FAILURES_FILE
+
+
+class Request(NamedTuple):
+    stage: Stage
+    row: int
+    light: int
+
+
+class Fetched(NamedTuple):
+    values: dict[Request, Array]
+    reasons: dict[int, str]  # why a row lacks some
 
 
 class Result:
@@ -61,7 +77,10 @@ class Result:
         self.job, self.details, self.out = job, details, Folder(job.out)
         self._held: dict[str, pa.Table] = {}
         self._verified: dict[str, Entry] = {}
-        self._has_links = engine is not None
+        self._sizes = {dataset["name"]: dataset["images"] for dataset in details["datasets"]}
+        self._links = Links(job, list(self._sizes))
+        self._depth = details.get("partitions", 1).bit_length() // 2
+        self.fetched_stages: set[Stage] = set()
         if engine:
             self.engine = engine
         elif details["images"] * len(job.methods) * len(job.lights) <= MOST_ROWS_HELD:
@@ -144,27 +163,75 @@ class Result:
         `image` is a name as in `scores`, and its extension may be left out. By default, the first
         method under normal light, or under the run's first light if it has no other.
         """
-        row, chosen = self.row_of(image, dataset), self.method(method)
-        variant = row, self.light_number(light)
-        if variant[1] not in chosen.lights:
+        partition, chosen = self._partition_with(str(image)), self.method(method)
+        row = _row_of(partition.samples, image, dataset)
+        request = Request(chosen.map, row, self.light_number(light))
+        if request.light not in chosen.lights:
             raise BadSettings(f"the ready maps of {chosen.name} stand for normal light only")
-        self.prepare_for([Target(chosen.map, self.engine.variants(*variant))])
-        found = self.engine.fetch(chosen.map, [variant])
-        if not found:
-            failure = self.engine.failures.first.get(row)
-            raise RunFailed(f"{image} has no map: {failure.reason if failure else 'it failed'}")
-        return to_floats(resize(found[variant], tuple(self.engine.samples.own.sizes[row])))
+        values, reasons = self._fetch(partition[np.array([row])], [row], [request])
+        if not values:
+            raise RunFailed(f"{image} has no map: {reasons.get(row, 'it failed')}")
+        return to_floats(resize(values[request], tuple(partition.samples.own.sizes[row])))
 
-    def prepare_for(self, targets: Sequence[Target]) -> None:
-        """Stored results open without the manifest, which may be gone or out of reach."""
-        if any(isinstance(stage, Loader) for stage in self.engine.plan(targets).steps):
-            self.restore_links()
+    def fetch(self, requests: Sequence[Request]) -> Fetched:
+        """Results for rows of `excerpt`. What fails or is computed does not count for the run."""
+        rows = sorted({request.row for request in requests})
+        return self._fetch(Partition("", self.excerpt.samples[np.array(rows, int)]), rows, requests)
 
-    def restore_links(self) -> None:
-        """The tables hold links without their secrets, which reading the files may need."""
-        if not self._has_links:
-            restore_links(self.engine.samples, self.job)
-            self._has_links = True
+    def _fetch(self, few: Partition, rows: list[int], requests: Sequence[Request]) -> Fetched:
+        wanted = {r.stage: np.zeros((len(rows), len(self.job.lights)), bool) for r in requests}
+        for stage, row, light in requests:
+            wanted[stage][rows.index(row), light] = True
+        self.fetched_stages.update(wanted)
+        values: dict[Request, Array] = {}
+
+        def take(stage: Stage, at: int, light: int, value: Array) -> None:
+            values[Request(stage, rows[at], light)] = value
+
+        images = replace(Images.of(few), restore_links=self._links.restore)
+        self.engine.run(images, [Stored(wanted, take)], gives_up=False)
+        return Fetched(values, {rows[at]: f.reason for at, f in few.failures.first.items()})
+
+    def images(self, scratch: Folder | None) -> Images:
+        """The run's images, for more outputs. Without a scratch folder, as one partition."""
+        if not (self._depth and scratch):
+            whole = read_partition("", list(self._sizes), *map(self.table, _INVENTORY))
+            return replace(Images.of(whole), restore_links=self._links.restore)
+        loaders = [partial(self._loader, part) for part in all_parts(self._depth)]
+        count, restore = self.details["images"], self._links.restore
+        return Images(count, self._depth, loaders, scratch, restore_links=restore)
+
+    @cached_property
+    def excerpt(self) -> Partition:
+        """All images, or of a large run a fair sample of each data set."""
+        if not self._depth:
+            return read_partition("", list(self._sizes), *map(self.table, _INVENTORY))
+        lacking = Counter({name: min(n, EXCERPT_IMAGES) for name, n in self._sizes.items()})
+        groups: list[list[pa.Table]] = []
+        with self.open_table(IMAGES_FILE) as images, self.open_table(FAILURES_FILE) as failures:
+            while lacking := +lacking:
+                tables = (file.read_row_group(len(groups)) for file in (images, failures))
+                wanted = from_texts(lacking)
+                groups.append(
+                    [table.filter(pc.is_in(table["dataset"], wanted)) for table in tables]
+                )
+                lacking.subtract(groups[-1][0]["dataset"].to_pylist())
+        return read_partition(
+            "", list(self._sizes), *map(pa.concat_tables, zip(*groups, strict=True))
+        )
+
+    def _partition_with(self, image: str) -> Partition:
+        if not self._depth:
+            return self.excerpt
+        return self._loader(*parts_holding(places_of([image]), [self._depth]))
+
+    @cached_property
+    def _loader(self) -> "partial[Partition]":
+        for name in _INVENTORY:
+            with self.open_table(name):  # which verifies it
+                pass
+        files = [(f"{self.out.url}/{name}", self._verified[name]) for name in _INVENTORY]
+        return partial(_load_part, files, list(self._sizes))
 
     def method(self, name: str | None) -> Method:
         for method in self.methods:
@@ -180,39 +247,12 @@ class Result:
             raise BadSettings(f"the run has no light {wanted.label}: use one of {labels}")
         return lights.index(wanted) if wanted in lights else 0
 
-    def row_of(self, image: str, dataset: str | None = None) -> int:
-        samples = self.engine.samples
-        inside = np.array([dataset in (None, name) for name in samples.dataset_names])
-        stems = pc.replace_substring_regex(samples.names, r"\.[^./]+$", "")
-        for names in (samples.names, stems):
-            equal = to_flags(pc.equal(names, from_texts([str(image)])[0]))
-            rows = np.flatnonzero(equal & inside[samples.datasets])
-            if len(rows) > 1:
-                raise BadSettings(
-                    f"several images are called {image!r}: give its extension and dataset"
-                )
-            if len(rows):
-                return int(rows[0])
-        raise BadSettings(f"the run has no image {image!r}: use a name like {samples.names[0]}")
-
     @cached_property
     def engine(self) -> Engine:
         """Reads the store, and computes in this process whatever has gone missing from it."""
-        store = Store(self.job.store)
-        store.create()
-        samples, job = read_images(self.table(IMAGES_FILE)), self.job
-        failed = self.table(FAILURES_FILE)
-        return Engine(
-            store,
-            samples,
-            job.lights,
-            Threads(),
-            keeps=keep_policy(job),
-            deadline=job.deadline,
-            failures=read_failures(samples, failed),
-            earlier_failures=listed_failures(failed),
-            light_editions=self.editions.of_lights(job.lights),
-        )
+        (store := Store(self.job.store)).create()
+        job, editions = self.job, self.editions.of_lights(self.job.lights)
+        return Engine(Kit(store, job.lights, job.deadline, keep_policy(job), editions), Threads())
 
     @cached_property
     def editions(self) -> Editions:
@@ -222,8 +262,37 @@ class Result:
     def methods(self) -> list[Method]:
         """As they were when the run was made."""
         pairs = zip(self.job.methods, self.details["methods"], strict=True)
-        maps = {spec.name: _as_it_was(spec, then, self.editions) for spec, then in pairs}
+        maps = {spec.name: _as_it_was(spec, self.job, then, self.editions) for spec, then in pairs}
         return [self.editions.method(Method.around(name, maps[name], self.job)) for name in maps]
+
+
+def _load_part(
+    files: Sequence[tuple[str, Entry]],
+    dataset_names: Sequence[str],
+    part: str,
+    _: Kit | None = None,
+) -> Partition:
+    try:
+        tables = [pq.ParquetFile(RangeReader(*file)).read_row_group(int(part, 4)) for file in files]
+    except Replaced:
+        raise RunFailed("another run has replaced this one's tables: start again") from None
+    return read_partition(part, dataset_names, *tables)
+
+
+def _row_of(samples: Samples, image: str, dataset: str | None) -> int:
+    inside = np.array([dataset in (None, name) for name in samples.dataset_names])
+    stems = pc.replace_substring_regex(samples.names, r"\.[^./]+$", "")
+    for names in (samples.names, stems):
+        equal = to_flags(pc.equal(names, from_texts([str(image)])[0]))
+        rows = np.flatnonzero(equal & inside[samples.datasets])
+        if len(rows) > 1:
+            raise BadSettings(
+                f"several images are called {image!r}: give its extension and dataset"
+            )
+        if len(rows):
+            return int(rows[0])
+    advice = "".join(f": use a name like {name}" for name in samples.names[:1].to_pylist())
+    raise BadSettings(f"the run has no image {image!r}{advice}")
 
 
 def open_run(out: Any) -> Result:
@@ -246,9 +315,9 @@ def _gone(image: Array) -> Array:
     raise ValueError("the map is not in the store, and the method has changed: run the job again")
 
 
-def _as_it_was(spec: MethodSpec, then: dict[str, str], editions: Editions) -> Stage:
+def _as_it_was(spec: MethodSpec, job: Job, then: dict[str, str], editions: Editions) -> Stage:
     try:
-        if editions.stage(stage := map_stage(spec)).recipe == then["recipe"]:
+        if editions.stage(stage := map_stage(spec, job)).recipe == then["recipe"]:
             return stage
     except BadSettings:
         pass

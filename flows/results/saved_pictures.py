@@ -1,30 +1,41 @@
 """Saved maps and exports: results as files or shards, written only where missing or outdated."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from itertools import islice, starmap
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from flows.engine.engine import Engine
-from flows.engine.planner import Target
-from flows.engine.tasks import Delivery
+from flows.engine.partition import Gathered, Images, Output, Partition, Target, Variant
 from flows.graph.sources import File, is_lit, keys_of
 from flows.graph.stages import IMAGE, PHOTO
 from flows.report.previews import PREVIEW
 from flows.report.wording import counted
+from flows.results.result import Result
 from saliency_tasks.arrays import Map, resize
 from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
+from storage.arrow import from_numpy
 from storage.cache.garbage import drop_unused_images
 from storage.datasets import OUTPUT_MARKER
 from storage.decoding import encode_png
 from storage.folder import Folder
 from storage.outputs import exists
-from storage.outputs.ledger import Ledger, State, hashed, hashes_of
-from storage.outputs.picture_folder import Picture, PictureFolder, write_pictures
+from storage.outputs.ledger import Hashes, Ledger, State, hashed, hashes_of
+from storage.outputs.picture_folder import (
+    Picture,
+    PictureFolder,
+    Survey,
+    holds_shards,
+    image_of,
+    listing_table,
+    write_pictures,
+)
 from storage.outputs.shards import Sample, sample_name, write_shard
+from storage.parts import PLACE, Spill, places_of
 
 RELIT = "relit"  # the kind that has no folder for each method
 KINDS = ("maps", "masks", "cutouts", "overlays", RELIT)
@@ -32,157 +43,227 @@ PRUNING_A_SUBSET = (
     "--prune would remove the files of all images outside the run's limit or part: "
     "run the whole data set first"
 )
-CHUNK = 16384  # names in memory at a time
+SPILLED_NAMES = 1 << 17  # in memory at a time
+
+# What to do about pictures of other images. Only a whole data set can tell which those are.
+Departed: TypeAlias = Literal["count", "remove"] | None
 
 _DEPARTED = "of images that have left the data set"
-_ORDER = np.dtype([("row", "<i8"), ("name", "<u8"), ("source", "<u8"), ("is_listed", "?")])
+_KEPT = {
+    "changed": ("changed by someone else", "Delete one to renew it"),
+    "failed": ("of images that now fail", "Such pictures may be outdated"),
+    "departed": (_DEPARTED, "--prune removes such pictures"),
+    "unpruned": (_DEPARTED, "Someone else has changed such pictures"),
+}
 
 
 def map_png(saliency: Map, image: File) -> bytes:
     return encode_png(resize(saliency, (image.height, image.width)), signed=True)
 
 
-@dataclass(frozen=True)
-class FileSink:
-    """Writes each result to `<place><light>/<image><extension>`."""
+class Series(NamedTuple):
+    """A stage's results, each written to `<subfolder><light>/<image><extension>`."""
+
+    stage: Stage
+    subfolder: str  # "" or a method's name with a slash
+    extension: str
+    lights: np.ndarray
+
+
+@dataclass
+class _Found:
+    """What the folder held of a partition's pictures. Arrays are (samples, lights), by series."""
 
     ledger: Ledger
-    place: str  # "" or a subfolder with its slash
-    extension: str
-    orders: np.ndarray  # what is to be written, by ascending row of the job
-    only_light: Light | None  # for a stage that light does not reach, such as ready maps
+    images: np.ndarray  # their output names
+    names: list[Hashes]
+    states: list[np.ndarray]
+    files: PictureFolder | None = None  # which a batch does not need
 
-    def name(self, image: str, light: Light) -> str:
-        return f"{self.place}{light.label}/{image}{self.extension}"
-
-    def for_rows(self, rows: np.ndarray) -> Self:
-        start, stop = (bisect_left(self.orders["row"], row) for row in (rows.min(), rows.max() + 1))
-        orders = self.orders[start:stop].copy()
-        return replace(self, ledger=self.ledger.only(orders["name"]), orders=orders)
-
-    def __call__(self, results: Iterator[Delivery]) -> None:
-        pictures = (
-            Picture(self.name(result.name, result.light), source, result.value, is_listed)
-            for result, source, is_listed in self._ordered(results)
-        )
-        write_pictures(self.ledger, pictures)
-
-    def _ordered(self, results: Iterator[Delivery]) -> Iterator[tuple[Delivery, int, bool]]:
-        orders = {name: (source, is_listed) for _, name, source, is_listed in self.orders.tolist()}
-        for result in results:
-            result = result._replace(light=self.only_light or result.light)
-            yield result, *orders[hashed(self.name(result.name, result.light))]
+    def __getitem__(self, rows: np.ndarray) -> "_Found":
+        names, states = ([each[rows] for each in arrays] for arrays in (self.names, self.states))
+        ledger = self.ledger.only(np.concatenate([np.empty(0, np.uint64), *names], axis=None))
+        return _Found(ledger, self.images[rows], names, states)
 
 
-class ShardSink(FileSink):
-    """Writes one shard for each batch."""
+class Pictures(Output):
+    """The folder of one kind of picture, as files or as shards. Shards need one partition."""
 
-    def name(self, image: str, light: Light) -> str:
-        return sample_name(self.place, image, light.kind, light.level)
-
-    def __call__(self, results: Iterator[Delivery]) -> None:
-        samples = (
-            Sample(
-                f"{hashed(image):016x}_{light.label.replace('.', 'p')}",
-                {self.extension: content},
-                {"image": image, "light": light.level, "light_kind": light.kind},
-                source,
-            )
-            for (_, image, light, content), source, _ in self._ordered(results)
-        )
-        write_shard(self.ledger, self.place, int(self.orders["row"][0]), samples)
-
-
-class SavedPictures:
-    """The folder of one kind of picture. Until the targets are produced, nothing is written."""
-
-    def __init__(self, engine: Engine, parent: Folder, kind: str, *, shards: bool = False) -> None:
-        self._engine, self._in_shards = engine, shards
-        self._files = PictureFolder(parent / kind, depth=1 if kind == RELIT else 2)
-        self._sinks: dict[Stage, FileSink] = {}
-        self._changed = 0
-
-    def target(self, stage: Stage, method: str, extension: str, lights: np.ndarray) -> Target:
-        """The variants whose files are missing or outdated. `method` is "" if there is none."""
-        engine, place = self._engine, method and f"{method}/"
-        kind = ShardSink if self._in_shards else FileSink
-        only_light = None if is_lit(stage) else Light()
-        sink = kind(self._files.ledger, place, extension, np.empty(0, _ORDER), only_light)
-        orders = np.zeros((len(engine.samples), len(lights)), _ORDER)
-        for rows, images in self._images():
-            for column, light in enumerate(lights.tolist()):
-                keys = keys_of(stage, engine.key_parts, rows, np.full(len(rows), light)).tolist()
-                part, recipe = orders[rows[0] : rows[-1] + 1, column], stage.recipe.encode()
-                part["row"] = rows
-                part["name"] = hashes_of(sink.name(image, engine.lights[light]) for image in images)
-                part["source"] = hashes_of(recipe + key for key in keys)
-        needed = self._needed(orders.ravel()).reshape(orders.shape)
-        wanted = engine.variants(rows=[])
-        wanted[:, lights] = needed
+    def __init__(
+        self,
+        folder: Folder,
+        series: Sequence[Series],
+        datasets: int,
+        departed: Departed,
+        *,
+        shards: bool = False,
+    ) -> None:
+        """`folder` is named after the kind, and `datasets` is how many the job has."""
+        self.folder, self._depth = folder, 1 if folder.url.endswith(f"/{RELIT}") else 2
         # The fingerprint gives each of two equal methods a sink of its own.
-        stage = replace(stage, stored=False, fingerprint=place)
-        self._sinks[stage] = replace(sink, orders=orders[needed])
-        return Target(stage, wanted, self._sinks[stage])
+        self.stages = [replace(s.stage, stored=False, fingerprint=s.subfolder) for s in series]
+        self._series, self.in_shards, self._departed = series, shards, departed
+        self._key, self._datasets = f"pictures:{hashed(folder.url)}", datasets
+        self._surveyed: tuple[Survey, Spill] | None = None
 
-    @property
-    def would_replace(self) -> bool:
-        return any(sink.orders["is_listed"].any() for sink in self._sinks.values())
+    def survey(self, images: Images, on_worker: Callable[[Callable[[], Any]], Any]) -> None:
+        if images.scratch:
+            survey, folders = Survey(self.folder, images.depth), self._depth + (self._datasets > 1)
+            self._surveyed = on_worker(partial(_spill, survey, Spill(images.scratch), folders))
 
-    def finish(self, note: Callable[[str], None]) -> None:
-        """After the targets are produced."""
-        written, failed = [np.empty(0, np.uint64)], 0
-        for stage, sink in self._sinks.items():
-            good = self._engine.available(stage)[sink.orders["row"]]
-            written.append(sink.orders["name"][good])
-            failed += int(sink.orders["is_listed"][~good].sum())
-        names = np.concatenate(written)
-        self._changed += self._files.settle(names[:0] if self._in_shards else names)
-        if self._in_shards and any(len(sink.orders) for sink in self._sinks.values()):
-            self._files.shards.settle()
-        if self._changed:
-            self._tell(note, self._changed, "changed by someone else", "Delete one to renew it")
-        if failed:
-            self._tell(note, failed, "of images that now fail", "Such pictures may be outdated")
+    def prepare(self, partition: Partition) -> None:
+        if self._surveyed:
+            survey, listed = self._surveyed[0], self._surveyed[1].read(partition.part)
+        else:
+            listed = listing_table((survey := Survey(self.folder)).pictures())
+        files = PictureFolder(survey, listed, self._depth, partition.part)
+        images = partition.samples.output_names(in_place=bool(partition.part))
+        found = partition.state[self._key] = _Found(
+            files.ledger, np.array(images, object), [], [], files
+        )
+        for series in self._series:
+            lights = [partition.kit.lights[number] for number in series.lights]
+            starts = [self._name(series, light) for light in lights]
+            names = hashes_of(f"{a}{image}{z}" for image in images for a, z in starts)
+            if self.in_shards:
+                states = files.shards.states(names, _sources(partition, series).ravel())
+            else:
+                states = files.states(names)
+            found.names.append(names.reshape(len(images), len(lights)))
+            found.states.append(states.reshape(len(images), len(lights)))
 
-    def note_departed(self, note: Callable[[str], None]) -> None:
-        """Only for an engine that has the whole data set."""
-        if count := self._files.count_others(self._image_hashes()):
-            self._tell(note, count, _DEPARTED, "--prune removes such pictures")
+    def targets(self, partition: Partition) -> Iterator[Target]:
+        for number, (stage, series) in enumerate(zip(self.stages, self._series, strict=True)):
+            wanted, sources = partition.variants(rows=[]), _sources(partition, series)
+            wanted[:, series.lights] = self._needed(partition, number, sources)
+            yield Target(stage, wanted, partial(self._write, partition, number, sources))
 
-    def remove_departed(self, note: Callable[[str], None]) -> None:
-        count = self._files.count_others(images := self._image_hashes())
-        if removed := self._files.prune(images):
-            note(
-                f"Removed {counted(removed, 'picture')} {_DEPARTED} from {self._files.folder.url}."
+    def replaced(self, partition: Partition) -> int:
+        """How many pictures that exist are to be written again."""
+        self.prepare(partition)
+        states = partition.state[self._key].states
+        needed = (
+            self._needed(partition, n, _sources(partition, s)) for n, s in enumerate(self._series)
+        )
+        return sum(int((states[n][each] != State.MISSING).sum()) for n, each in enumerate(needed))
+
+    def gather(self, partition: Partition) -> Iterator[Gathered]:
+        found, counts = partition.state[self._key], Counter[str]()
+        files, written, was_needed = found.files, [np.empty(0, np.uint64)], False
+        for number, (stage, series) in enumerate(zip(self.stages, self._series, strict=True)):
+            needed = self._needed(partition, number, _sources(partition, series))
+            good, states = partition.available(stage)[:, None], found.states[number]
+            written.append(found.names[number][needed & good])
+            counts["changed"] += int((states == State.CHANGED).sum())
+            counts["failed"] += int((needed & ~good & (states != State.MISSING)).sum())
+            was_needed |= bool(needed.any())
+        counts["changed"] += files.settle(written[0] if self.in_shards else np.concatenate(written))
+        if self.in_shards and was_needed:
+            files.shards.settle()
+        if self._departed:
+            others = files.count_others(images := hashes_of(found.images))
+            if self._departed == "remove":
+                counts["removed"] = files.prune(images)
+                counts["unpruned"] = others - counts["removed"]
+            else:
+                counts["departed"] = others
+        if not self._surveyed:
+            files.survey.close()
+        yield self._key, counts
+
+    def conclude(self, totals: Mapping[Hashable, Any], note: Callable[[str], None]) -> None:
+        if self._surveyed:
+            self._surveyed[0].close()
+        counts, url = totals[self._key], self.folder.url
+        if counts["removed"]:
+            note(f"Removed {counted(counts['removed'], 'picture')} {_DEPARTED} from {url}.")
+        for kind, (which, advice) in _KEPT.items():
+            if counts[kind]:
+                note(f"Kept {counted(counts[kind], 'picture')} {which} in {url}. {advice}.")
+
+    def _name(self, series: Series, light: Light) -> tuple[str, str]:
+        """What stands before and after the image's name."""
+        if self.in_shards:
+            return sample_name(series.subfolder, "", light.kind, light.level), ""
+        return f"{series.subfolder}{light.label}/", series.extension
+
+    def _needed(self, partition: Partition, number: int, sources: Hashes) -> np.ndarray:
+        found = partition.state[self._key]
+        recorded = found.ledger.sole_rows(found.names[number].ravel())["source"]
+        states, is_outdated = found.states[number], recorded.reshape(sources.shape) != sources
+        return (states == State.MISSING) | ((states == State.DOUBTFUL) & is_outdated)
+
+    def _write(
+        self,
+        partition: Partition,
+        number: int,
+        sources: Hashes,
+        results: Iterator[tuple[Variant, bytes]],
+    ) -> None:
+        """On a worker. A batch makes one shard."""
+        found, series = partition.state[self._key], self._series[number]
+        columns = {light: column for column, light in enumerate(series.lights.tolist())}
+        if not is_lit(series.stage):  # such as ready maps, which stand for normal light
+            columns = {0: 0}
+        lights = [partition.kit.lights[light] for light in series.lights]
+
+        def picture(row: int, column: int, content: bytes) -> Picture:
+            name = found.images[row].join(self._name(series, lights[column]))
+            is_listed = found.states[number][row, column] != State.MISSING
+            return Picture(name, int(sources[row, column]), content, is_listed)
+
+        def sample(row: int, column: int, content: bytes) -> Sample:
+            image, light = found.images[row], lights[column]
+            key = f"{hashed(image):016x}_{light.label.replace('.', 'p')}"
+            about = {"image": image, "light": light.level, "light_kind": light.kind}
+            return Sample(key, {series.extension: content}, about, int(sources[row, column]))
+
+        given = ((row, columns[light], content) for (row, light), content in results)
+        if self.in_shards:
+            write_shard(
+                found.ledger, series.subfolder, int(partition.rows[0]), starmap(sample, given)
             )
-        if removed < count:
-            self._tell(note, count - removed, _DEPARTED, "Someone else has changed such pictures")
-
-    def _image_hashes(self) -> np.ndarray:
-        return np.concatenate([hashes_of(images) for _, images in self._images()])
-
-    def _needed(self, orders: np.ndarray) -> np.ndarray:
-        names, sources = (np.ascontiguousarray(orders[field]) for field in ("name", "source"))
-        states = (self._files.shards if self._in_shards else self._files).states(names, sources)
-        orders["is_listed"] = states != State.MISSING
-        self._changed += int((states == State.CHANGED).sum())
-        return np.isin(states, [State.MISSING, State.DOUBTFUL])
-
-    def _images(self) -> Iterator[tuple[np.ndarray, Sequence[str]]]:
-        count = len(self._engine.samples)
-        for start in range(0, count, CHUNK):
-            rows = np.arange(start, min(start + CHUNK, count))
-            yield rows, self._engine.output_names.of(rows)
-
-    def _tell(self, note: Callable[[str], None], count: int, which: str, advice: str) -> None:
-        note(f"Kept {counted(count, 'picture')} {which} in {self._files.folder.url}. {advice}.")
+        else:
+            write_pictures(found.ledger, starmap(picture, given))
 
 
-def prune(engine: Engine, folders: Sequence[Folder], note: Callable[[str], None]) -> None:
+def _sources(partition: Partition, series: Series) -> Hashes:
+    """For each picture, a hash of all that it is made from."""
+    shape, recipe = (len(partition.samples), len(series.lights)), series.stage.recipe.encode()
+    rows, columns = np.indices(shape).reshape(2, -1)
+    keys = keys_of(series.stage, partition.key_parts, rows, series.lights[columns]).tolist()
+    return hashes_of(map(recipe.__add__, keys)).reshape(shape)
+
+
+def _spill(survey: Survey, spill: Spill, folders: int) -> tuple[Survey, Spill]:
+    """List a folder of any size, so that each partition can read its own pictures' entries."""
+    entries = survey.pictures()
+    while True:
+        table = listing_table(islice(entries, SPILLED_NAMES))
+        places = places_of(image_of(name, folders) for name in table["name"].to_pylist())
+        spill = spill.having([spill.write(table.append_column(PLACE, from_numpy(places)))])
+        if len(table) < SPILLED_NAMES:
+            return survey, spill
+
+
+def prune(result: Result, parents: Sequence[Folder], scratch: Folder) -> None:
     """Remove the pictures of images that have left the data set, from folders and the store."""
-    for folder in folders:
-        for kind in KINDS:
-            if exists(folder / kind, OUTPUT_MARKER):
-                SavedPictures(engine, folder, kind).remove_departed(note)
-    if dropped := drop_unused_images(engine.store, [PREVIEW, PHOTO.name, IMAGE.name]):
-        note(f"Removed {counted(dropped, 'picture')} {_DEPARTED} from {engine.store.root.url}.")
+    engine, datasets = result.engine, len(result.details["datasets"])
+    folders = [
+        Pictures(parent / kind, (), datasets, "remove")
+        for parent in parents
+        for kind in KINDS
+        if exists(parent / kind, OUTPUT_MARKER)
+    ]
+    engine.run(images_for(result, folders, scratch), folders, title="Pruning")
+    store = engine.kit.store
+    if dropped := drop_unused_images(store, [PREVIEW, PHOTO.name, IMAGE.name]):
+        engine.progress.note(
+            f"Removed {counted(dropped, 'picture')} {_DEPARTED} from {store.root.url}."
+        )
+
+
+def images_for(result: Result, folders: Sequence[Pictures], scratch: Folder) -> Images:
+    """A shard holds images of any part, so with shards there is one partition."""
+    has_shards = any(each.in_shards or holds_shards(each.folder) for each in folders)
+    return result.images(None if has_shards else scratch)

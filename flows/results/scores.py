@@ -1,24 +1,21 @@
-"""Gathering a job's scores from the store into per-image rows, means and curves."""
+"""The outputs `Scores` and `Boxes`: rows for each variant, and the means and curves of scores."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from flows.engine.engine import Engine
+from flows.engine.partition import Gathered, Output, Partition, Target
 from flows.graph.methods import Method
-from flows.results.layout import CURVES_FILE, ROWS_PER_GROUP, SCORES_FILE
-from flows.results.variants import VARIANT_FIELDS, variant_columns, variants_of
+from flows.results.layout import BOXES_FILE, SCORES_FILE
 from saliency_tasks.lighting import Light
 from saliency_tasks.metrics import METRICS, SUMMARY_METRICS, Totals
-from storage.arrow import from_numpy, from_texts
-from storage.folder import Folder
-from storage.outputs import parquet_writer, write_parquet
+from saliency_tasks.stage import Stage
+from storage.arrow import from_numpy, from_texts, take
 
-SCHEMA = pa.schema([*VARIANT_FIELDS, *((metric, pa.float64()) for metric in METRICS)])
 SUMMARY_COLUMNS = [
     "dataset",
     "method",
@@ -53,43 +50,95 @@ class Group:
         }
 
 
-def write_scores(engine: Engine, methods: Sequence[Method], out: Folder) -> list[Group]:
-    """Write `scores.parquet` and `curves.parquet`, with one method in memory at a time."""
-    groups: list[Group] = []
-    with parquet_writer(out, SCORES_FILE, SCHEMA) as writer:
-        for method in methods:
-            for table in _gather(engine, method, groups):
-                writer.write_table(table)
-    order = list(engine.samples.dataset_names)
-    groups.sort(key=lambda group: order.index(group.dataset))
-    write_parquet(out, CURVES_FILE, _curves(groups))
-    return groups
+class Scores(Output):
+    """`scores.parquet`, from the store, whether this run computed its rows or not."""
+
+    def __init__(self, methods: Sequence[Method], *, with_maps: bool = False) -> None:
+        """`with_maps` stores the maps of the images that have no mask."""
+        self.methods, self._with_maps = methods, with_maps
+        self.stages = [method.scores for method in methods]
+
+    def targets(self, partition: Partition) -> Iterator[Target]:
+        for method in self.methods:
+            yield Target(method.scores, wanted := partition.variants(lights=method.lights))
+            if self._with_maps and method.map.stored:
+                yield Target(method.map, wanted & ~partition.available(method.scores)[:, None])
+
+    def gather(self, partition: Partition) -> Iterator[Gathered]:
+        count = len(partition.kit.lights)
+        for method in self.methods:
+            rows, lights = _variants(partition, method, method.scores)
+            scalars = np.empty((len(METRICS), len(rows)))
+            codes = partition.samples.datasets[rows].astype(int) * count + lights
+            totals: dict[int, Totals] = defaultdict(Totals)
+            for found, pack, pack_rows in partition.collect(method.scores, rows, lights):
+                scalars[:, found] = (table := pack.table())[pack_rows, : len(METRICS)].T
+                for code in np.unique(codes[found]).tolist():
+                    totals[code].add(table[pack_rows[codes[found] == code]])
+            yield from (((method.name, *divmod(code, count)), totals[code]) for code in totals)
+            metrics = dict(zip(METRICS, map(from_numpy, scalars), strict=True))
+            yield SCORES_FILE, pa.table(_about(partition, method, rows, lights) | metrics)
+
+    def groups(
+        self, totals: Mapping[Hashable, Any], images: Mapping[str, int], lights: Sequence[Light]
+    ) -> list[Group]:
+        """`images` gives the size of each data set."""
+        return [
+            Group(dataset, method.name, light, count, totals[key])
+            for number, (dataset, count) in enumerate(images.items())
+            for method in self.methods
+            for light_number, light in enumerate(lights)
+            if (key := (method.name, number, light_number)) in totals
+        ]
 
 
-def _gather(engine: Engine, method: Method, groups: list[Group]) -> Iterator[pa.Table]:
-    samples = engine.samples
-    rows, lights = variants_of(engine, method, method.scores)
-    scalars = np.empty((len(METRICS), len(rows)))
-    scored = np.zeros(len(rows), bool)
-    totals: dict[int, Totals] = defaultdict(Totals)  # by data set and light
-    for places, pack, pack_rows in engine.collect(method.scores, rows, lights):
-        table = pack.table()
-        scalars[:, places], scored[places] = table[pack_rows, : len(METRICS)].T, True
-        codes = samples.datasets[rows[places]].astype(int) * len(engine.lights) + lights[places]
-        for code in np.unique(codes).tolist():
-            totals[code].add(table[pack_rows[codes == code]])
-    images = np.bincount(samples.datasets).tolist()
-    for code in sorted(totals):
-        dataset, light = divmod(code, len(engine.lights))
-        name = samples.dataset_names[dataset]
-        groups.append(Group(name, method.name, engine.lights[light], images[dataset], totals[code]))
-    for start in range(0, len(rows), ROWS_PER_GROUP):
-        part = start + np.flatnonzero(scored[start : start + ROWS_PER_GROUP])
-        columns = variant_columns(engine, method, rows[part], lights[part])
-        yield pa.table([*columns, *map(from_numpy, scalars[:, part])], schema=SCHEMA)
+class Boxes(Output):
+    """`boxes.parquet`: for each variant, the salient object's box and a crop for each ratio."""
+
+    def __init__(self, methods: Sequence[Method]) -> None:
+        self.methods, self.stages = methods, [method.boxes for method in methods]
+
+    def targets(self, partition: Partition) -> Iterator[Target]:
+        return (Target(m.boxes, partition.variants(lights=m.lights)) for m in self.methods)
+
+    def gather(self, partition: Partition) -> Iterator[Gathered]:
+        for method in self.methods:
+            kinds = ["object", *method.boxes.params["ratios"]]
+            rows, lights = _variants(partition, method, method.boxes)
+            boxes = np.full((len(rows), len(kinds), 5), -1, np.int32)
+            for found, pack, pack_rows in partition.collect(method.boxes, rows, lights):
+                boxes[found] = pack.table()[pack_rows]
+            at, kind = np.nonzero(boxes[..., 4] >= 0)
+            x0, y0, x1, y1, has_object = boxes[at, kind].T
+            height, width = partition.samples.own.sizes[rows[at]].T
+            numbers = {"x0": x0, "y0": y0, "x1": x1, "y1": y1, "image_width": width}
+            numbers |= {"image_height": height, "found": has_object > 0}
+            columns = _about(partition, method, rows[at], lights[at])
+            columns["box"] = from_texts(kinds, kind)
+            yield BOXES_FILE, pa.table(columns | {n: from_numpy(v) for n, v in numbers.items()})
 
 
-def _curves(groups: Sequence[Group]) -> pa.Table:
+def _variants(partition: Partition, method: Method, stage: Stage) -> tuple[np.ndarray, ...]:
+    """The sample and light numbers for which a stage of the method can be had."""
+    wanted = partition.variants(lights=method.lights)
+    return np.nonzero(wanted & partition.available(stage)[:, None])
+
+
+def _about(
+    partition: Partition, method: Method, rows: np.ndarray, lights: np.ndarray
+) -> dict[str, pa.Array | pa.ChunkedArray]:
+    """The columns that say which image, method and light a row of a table is about."""
+    samples, all_lights = partition.samples, partition.kit.lights
+    return {
+        "dataset": from_texts(samples.dataset_names, samples.datasets[rows]),
+        "image": take(samples.names, rows),
+        "method": from_texts([method.name], np.zeros(len(rows), np.int8)),
+        "light": from_numpy(np.array([light.level for light in all_lights], float)[lights]),
+        "light_kind": from_texts([light.kind for light in all_lights], lights),
+    }
+
+
+def curves_table(groups: Sequence[Group]) -> pa.Table:
     """One row for each group and threshold."""
     curves = [group.totals.curves() for group in groups]
     each = np.repeat(np.arange(len(groups)), 256)

@@ -1,56 +1,61 @@
-"""`summary.json`."""
+"""`summary.json` and `curves.parquet`, from the totals of all partitions."""
 
 import json
+import time
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-
-from flows.engine.engine import Engine
+from flows.engine.engine import Sums
+from flows.engine.scanning import Scan
 from flows.errors import BadSettings
-from flows.graph.methods import Method
-from flows.graph.sources import MASK_FILE
-from flows.results.layout import JOB_FILE, SCORES_FILE, SUMMARY_FILE
-from flows.results.scores import Group
+from flows.results.inventory import COUNTS
+from flows.results.layout import CURVES_FILE, JOB_FILE, SCORES_FILE, SUMMARY_FILE
+from flows.results.scores import Scores, curves_table
+from flows.results.subsets import subset_text
 from flows.settings import Job
 from flows.settings.job_files import read_job_file, recorded_job
+from saliency_tasks.lighting import Light
 from storage.folder import Folder
-from storage.outputs import Draft, exists, write_json
+from storage.outputs import Draft, exists, write_json, write_parquet
 
 DISTRIBUTION = "saliency-flows"
 
 
 def summarise(
-    engine: Engine, methods: Sequence[Method], groups: Sequence[Group], seconds: float
+    sums: Sums, scan: Scan, scores: Scores, lights: Sequence[Light], draft: Draft
 ) -> dict[str, Any]:
-    samples, tally = engine.samples, engine.tally
-    masks = np.bincount(samples.datasets, samples.files[MASK_FILE.name].present)
-    sizes = zip(samples.dataset_names, np.bincount(samples.datasets), masks, strict=True)
+    """Write the curves, and return the summary. The pass had `scores` and an `Inventory`."""
+    sizes, masks = (dict(zip(scan.names, row, strict=True)) for row in sums.totals[COUNTS].tolist())
+    groups, tally = scores.groups(sums.totals, sizes, lights), sums.tally
+    write_parquet(draft, CURVES_FILE, curves_table(groups))
+    subsets = {name: subset_text(*cut) for name, cut in scan.subsets.items()}
     return {
         "version": version(DISTRIBUTION),
-        "images": len(samples),
-        "failed": len(engine.failures.first),
-        "seconds": round(seconds, 2),
+        "images": sums.images,
+        "failed": sums.failed,
+        "seconds": None,
+        "partitions": sums.partitions,
         "computed": dict(+tally.computed),
         "reused": dict(+tally.reused),
-        "stretch": methods[0].scores.params["stretch"],
+        "stretch": scores.methods[0].scores.params["stretch"],
         "files_identified": tally.files_read,
         "stage_seconds": {name: round(spent, 3) for name, spent in tally.seconds.items()},
         "datasets": [
-            {"name": name, "images": int(n), "masks": int(m), "subset": samples.subsets.get(name)}
-            for name, n, m in sizes
+            {"name": name, "images": sizes[name], "masks": masks[name], "subset": subsets.get(name)}
+            for name in scan.names
         ],
         "methods": [
             {"name": method.name, "stage": method.map.name, "recipe": method.map.recipe}
-            for method in methods
+            for method in scores.methods
         ],
-        "scores": [{**g.summary(), "subset": samples.subsets.get(g.dataset)} for g in groups],
+        "scores": [{**group.summary(), "subset": subsets.get(group.dataset)} for group in groups],
     }
 
 
-def write_summary(draft: Draft, details: dict[str, Any]) -> None:
+def write_summary(draft: Draft, details: dict[str, Any], started: float) -> None:
     """After the tables, whose digests it gains, so that a reader knows them for its own."""
+    details["seconds"] = round(time.time() - started, 2)
     details["tables"] = {name: d for name, d in draft.digests().items() if name != JOB_FILE}
     write_json(draft, SUMMARY_FILE, details)
 

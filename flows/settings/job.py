@@ -23,6 +23,7 @@ from pydantic import (
 
 from flows.engine.watchdog import DEADLINE
 from flows.settings.levels import parse_levels
+from saliency_tasks.arrays import WORKING_SIDE
 from saliency_tasks.boxes import parse_ratio
 from saliency_tasks.lighting import Light
 from saliency_tasks.registry import DEFAULT_METHOD, method_label, parse_method, with_paths_from
@@ -198,6 +199,12 @@ class Slurm(Settings):
     logs: Annotated[Location, AfterValidator(_on_disk), Field(validate_default=True)] = "slurm-logs"
 
 
+def _resolution(value: object) -> int | str:
+    if value != "full" and not re.fullmatch(r"[1-9]\d*", str(value)):
+        raise ValueError(f'give the longest side in pixels, or "full", not {value!r}')
+    return "full" if value == "full" else int(str(value))
+
+
 class Job(Settings):
     datasets: Annotated[
         list[Annotated[DatasetSpec, BeforeValidator(_dataset)]],
@@ -213,6 +220,7 @@ class Job(Settings):
     light: Levels = [1.0]
     lighting: dict[str, Levels] = {}
     limit: PositiveInt | None = None
+    resolution: Annotated[int | str, BeforeValidator(_resolution)] = WORKING_SIDE
     stretch: bool = True
 
     out: Location
@@ -238,6 +246,11 @@ class Job(Settings):
     def lights(self) -> list[Light]:
         kinds = [("gain", self.light), *self.lighting.items()]
         return list(dict.fromkeys(Light(kind, level) for kind, all in kinds for level in all))
+
+    @property
+    def long_side(self) -> int | None:
+        """The most that methods see, or None for no limit."""
+        return None if self.resolution == "full" else int(self.resolution)
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

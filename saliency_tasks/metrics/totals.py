@@ -32,6 +32,11 @@ class Totals:
         self._curves += sum_curves(rows)
         self._squared_mae += sum(mae * mae for mae in scalars[:, METRICS.index("mae")].tolist())
 
+    def __add__(self, other: "Totals") -> "Totals":
+        total = Totals()
+        vars(total).update((name, own + getattr(other, name)) for name, own in vars(self).items())
+        return total
+
     def curves(self) -> dict[str, Array]:
         """Mean `precision`, `recall`, `f` and `e`; entry t is for the pixels at level t or more."""
         return dict(zip(CURVES, self._mean(self._curves), strict=True))

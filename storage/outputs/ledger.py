@@ -2,14 +2,15 @@
 
 A file is ours while its content has a digest that the ledger holds for its name. Times play no
 part, so a folder may be copied, or moved to a bucket. A row is recorded before its file appears,
-so what a killed command wrote is known too. Each writer adds a part of its own, with no lock, and
-`settle` merges the parts.
+so what a killed command wrote is known too. Each writer adds a file of its own, with no lock, and
+`settle` merges them. A large run keeps a subfolder for each of its parts.
 """
 
 import io
 from collections.abc import Iterable
 from contextlib import suppress
 from enum import IntEnum
+from functools import partial
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
@@ -25,6 +26,7 @@ from storage.outputs.unrecorded import has_our_encoding
 from storage.overlap import overlapped
 
 RECORDS = ".saliency"  # the subfolder of an output folder that holds what we know about it
+LEDGER = f"{RECORDS}/ledger"
 UNKNOWN = 0  # the source or the digest of a file that has none on record
 
 Hashes: TypeAlias = NDArray[np.uint64]
@@ -62,6 +64,13 @@ def digest_of_file(url: str, entry: Entry) -> int:
     return digest.intdigest()
 
 
+def read_rows(folder: Folder, name: str) -> Rows:
+    # Without their rows, files count as someone else's, which loses nothing.
+    with suppress(FileNotFoundError, BrokenSeal):
+        return unseal_arrays(folder.read(name))["rows"]
+    return np.empty(0, ROW)
+
+
 class HashingWriter(io.RawIOBase):
     """Passes what is written on to a file, and gives that file's row."""
 
@@ -83,9 +92,10 @@ class HashingWriter(io.RawIOBase):
 class Ledger:
     """A name has several rows while it is not known which of them reached the folder."""
 
-    def __init__(self, folder: Folder, rows: Rows | None = None) -> None:
-        """Reads the folder's ledger, unless its `rows` are given."""
-        self.folder, self._parts = folder, folder / f"{RECORDS}/ledger"
+    def __init__(self, folder: Folder, rows: Rows | None = None, part: str = "") -> None:
+        """Reads the ledger of a part and of those inside it, unless its `rows` are given."""
+        self.folder, self.part = folder, part
+        self._files = folder / "/".join([LEDGER, *part])
         self._read: set[str] = set()
         self._intact: dict[str, str] = {}  # the versions of files that were found to be ours
         self._hold(self._unread() if rows is None else rows)
@@ -94,12 +104,19 @@ class Ledger:
         """The part that a worker needs, at a cost that hardly depends on the rest."""
         first, count = self.find(names)
         starts = np.repeat(first - (np.cumsum(count) - count), count)
-        return Ledger(self.folder, self.rows[starts + np.arange(len(starts))])
+        return Ledger(self.folder, self.rows[starts + np.arange(len(starts))], self.part)
 
     def find(self, names: Hashes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """For each name, where its rows start and how many there are."""
         first = np.searchsorted(self._names, names)
         return first, np.searchsorted(self._names, names, side="right") - first
+
+    def sole_rows(self, names: Hashes) -> Rows:
+        """For each name its row, which is all `UNKNOWN` unless there is exactly one."""
+        first, count = self.find(names)
+        rows = np.full(len(names), UNKNOWN, ROW)
+        rows[count == 1] = self.rows[first[count == 1]]
+        return rows
 
     def digests(self, name: str) -> list[int]:
         (first,), (count,) = self.find(hashes_of([name]))
@@ -122,14 +139,14 @@ class Ledger:
     def record(self, rows: Any) -> None:
         """Call this before the files appear."""
         if len(rows):
-            self._write_part(np.array(rows, ROW))
+            self._write_file(np.array(rows, ROW))
 
     def adopt(self, rows: Any) -> None:
         """Take files that exist for ours. It lasts from the next `settle` on."""
         self._hold(np.concatenate([self.rows, np.array(rows, ROW)]))
 
     def settle(self, written: Hashes | None = None, deleted: Iterable[str] = ()) -> Hashes:
-        """Merge the parts. Returns the names that were recorded since the ledger was read.
+        """Merge the files. Returns the names that were recorded since the ledger was read.
 
         Of those, the `written` ones are known to have appeared, and lose their earlier rows.
         """
@@ -137,8 +154,8 @@ class Ledger:
         replaced = new["name"][:0] if written is None else written[np.isin(written, new["name"])]
         rows = np.concatenate([self.rows[~np.isin(self._names, replaced)], new])
         self._hold(rows[~np.isin(rows["name"], hashes_of(deleted))])
-        merged, self._read = self._read, {self._write_part(self.rows)}
-        self._parts.delete(merged)
+        merged, self._read = self._read, {self._write_file(self.rows)}
+        self._files.delete(merged)
         return new["name"]
 
     def _is_intact(self, name: str) -> bool:
@@ -159,23 +176,16 @@ class Ledger:
         self.rows = np.concatenate([rows[:1], rows[1:][rows[1:] != rows[:-1]]])
         self._names = np.ascontiguousarray(self.rows["name"])
 
-    def _write_part(self, rows: Rows) -> str:
-        self._parts.write(name := f"{new_id()}.npz", seal_arrays({"rows": rows}))
+    def _write_file(self, rows: Rows) -> str:
+        self._files.write(name := f"{new_id()}.npz", seal_arrays({"rows": rows}))
         return name
 
     def _unread(self) -> Rows:
-        """Lists again until nothing is new, as another command may be merging the parts."""
-
-        def read(name: str) -> Rows:
-            # Without a part, its files count as someone else's, which loses nothing.
-            with suppress(FileNotFoundError, BrokenSeal):
-                return unseal_arrays(self._parts.read(name))["rows"]
-            return np.empty(0, ROW)
-
-        parts: list[Rows] = [np.empty(0, ROW)]
-        while names := {e.name for e in self._parts.list() if e.name.endswith(".npz")} - self._read:
+        """Lists again until nothing is new, as another command may be merging the files."""
+        read: list[Rows] = [np.empty(0, ROW)]
+        while names := {e.name for e in self._files.list() if e.name.endswith(".npz")} - self._read:
             self._read |= names
-            parts += (new := list(overlapped(self._parts, read, names)))
+            read += (new := list(overlapped(self._files, partial(read_rows, self._files), names)))
             if all(map(len, new)):
                 break
-        return np.concatenate(parts)
+        return np.concatenate(read)

@@ -6,18 +6,33 @@ deleted, and stays if it is not as we wrote it.
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from storage.arrow import from_numpy, from_texts, to_numbers
 from storage.cache import find_keys
 from storage.datasets import OUTPUT_MARKER
 from storage.folder import Entry, Folder
 from storage.folder.locations import is_url
 from storage.outputs import MARKER_TEXT
-from storage.outputs.ledger import RECORDS, ROW, UNKNOWN, Hashes, Ledger, State, hashed
+from storage.outputs.ledger import (
+    LEDGER,
+    RECORDS,
+    ROW,
+    UNKNOWN,
+    Hashes,
+    Ledger,
+    State,
+    hashed,
+    hashes_of,
+    read_rows,
+)
 from storage.outputs.shards import Shards, is_shard
 from storage.outputs.unrecorded import MAPS_FILE
 from storage.overlap import overlapped
@@ -25,8 +40,6 @@ from storage.overlap import overlapped
 # A worker records this much at a time, and holds it in memory until then.
 GROUP_FILES = 512
 GROUP_BYTES = 16 << 20
-
-_LISTED = np.dtype([("name", "<u8"), ("image", "<u8"), ("size", "<u8")])
 
 
 class Picture(NamedTuple):
@@ -66,43 +79,83 @@ def _groups(pictures: Iterable[Picture]) -> Iterator[list[Picture]]:
     yield group
 
 
-class PictureFolder:
-    """Files named `<depth subfolders>/<image>.<extension>`, and shards. Making one only reads."""
+@dataclass
+class Survey:
+    """What a folder holds beside its pictures, for a run whose parts have this `depth`."""
 
-    def __init__(self, folder: Folder, depth: int) -> None:
-        self.folder, self._depth, self.ledger = folder, depth, Ledger(folder)
-        self._shards: list[Entry] = []
-        self._obsolete: list[str] = []
-        self._predates_ledger = False
-        self._listed = np.fromiter(self._list(), _LISTED)
-        if self._predates_ledger:
-            self._adopt_all()
+    folder: Folder
+    depth: int = 0
+    shards: list[Entry] = field(default_factory=list)
+    inherited: list[str] = field(default_factory=list)  # the ledger's files of larger parts
+    obsolete: list[str] = field(default_factory=list)
+    predates_ledger: bool = False
+
+    def pictures(self) -> Iterator[Entry]:
+        """List the folder, and note all else."""
+        for entry in self.folder.list(skip=lambda name: name == RECORDS and not self.depth):
+            if (name := entry.name).startswith(f"{RECORDS}/"):
+                if (
+                    name.startswith(LEDGER)
+                    and name.endswith(".npz")
+                    and name.count("/") - 2 < self.depth
+                ):
+                    self.inherited.append(name)
+            elif name.endswith((".png", ".jpg")):
+                yield entry
+            elif is_shard(name):
+                self.shards.append(entry)
+            elif name == OUTPUT_MARKER:
+                self.predates_ledger = not entry.size
+            elif name.endswith(MAPS_FILE):
+                self.obsolete.append(name)
+
+    def close(self) -> None:
+        """Once every part has settled its ledger."""
+        if self.predates_ledger:
+            self.folder.write(OUTPUT_MARKER, MARKER_TEXT)
+        self.folder.delete([*self.inherited, *self.obsolete])
+
+
+class PictureFolder:
+    """One part of the files named `<depth subfolders>/<image>.<extension>`. Making one only reads.
+
+    The part "" has the shards too.
+    """
+
+    def __init__(self, survey: Survey, listed: pa.Table, depth: int, part: str = "") -> None:
+        """`listed` is a `listing_table` of the part's pictures."""
+        self.folder, self.survey, self._names = survey.folder, survey, listed["name"]
+        self.ledger, self._depth = Ledger(survey.folder, part=part), depth
+        self._hashes = hashes_of(self._names.to_pylist())
+        self._sizes = to_numbers(listed["size"], np.uint64)
+        shards = [] if part.strip("0") else survey.shards  # the first part keeps their rows
+        names = np.concatenate([self._hashes, hashes_of(entry.name for entry in shards)])
+        for name in survey.inherited:
+            if part.startswith("".join(name.split("/")[2:-1])):
+                rows = read_rows(self.folder, name)
+                self.ledger.adopt(rows[np.isin(rows["name"], names)])
+        if survey.predates_ledger:  # whether such a file is ours is decided when it matters
+            rows = np.full(len(names), UNKNOWN, ROW)
+            rows["name"], rows["size"] = names, [*self._sizes, *(entry.size for entry in shards)]
+            self.ledger.adopt(rows[self.ledger.find(names)[1] == 0])
 
     @cached_property
     def shards(self) -> Shards:
-        return Shards(self.ledger, self._shards)
+        return Shards(self.ledger, [] if self.ledger.part else self.survey.shards)
 
-    def states(self, names: Hashes, sources: Hashes) -> NDArray[np.uint8]:
-        """Of the files that these sources should have been written to."""
-        places = find_keys(names, self._listed["name"])
-        states = np.where(places < 0, State.MISSING, State.DOUBTFUL).astype(np.uint8)
-        first, count = self.ledger.find(names)
-        known = np.flatnonzero((places >= 0) & (count == 1))
-        rows = self.ledger.rows[first[known]]
-        states[known[rows["source"] == sources[known]]] = State.CURRENT
-        states[known[rows["size"] != self._listed["size"][places[known]]]] = State.CHANGED
+    def states(self, names: Hashes) -> NDArray[np.uint8]:
+        """Of wanted files. The ledger's `sole_rows` tell which doubtful ones are current."""
+        found, rows = find_keys(names, self._hashes), self.ledger.sole_rows(names)
+        states = np.where(found < 0, State.MISSING, State.DOUBTFUL).astype(np.uint8)
+        known = np.flatnonzero((found >= 0) & (rows["name"] != UNKNOWN))
+        states[known[rows["size"][known] != self._sizes[found[known]]]] = State.CHANGED
         return states
 
     def settle(self, written: Hashes) -> int:
         """After the workers have ended. Returns how many of those files they left as they were."""
-        if not (len(written) or self._predates_ledger):
+        if not (len(written) or self.survey.predates_ledger or self.survey.inherited):
             return 0
-        recorded = self.ledger.settle(written)
-        if self._predates_ledger:
-            self.folder.write(OUTPUT_MARKER, MARKER_TEXT)
-            self.folder.delete(self._obsolete)
-            self._predates_ledger = False
-        return int((~np.isin(written, recorded)).sum())
+        return int((~np.isin(written, self.ledger.settle(written))).sum())
 
     def count_others(self, images: Hashes) -> int:
         """Our files and samples of any images but these."""
@@ -116,35 +169,30 @@ class PictureFolder:
                 return self.ledger.vouches_for(name, self.folder.read(name))
             return False
 
-        gone = []
-        if others := set(self._others(images).tolist()):
-            names = [entry.name for entry in self.folder.list() if hashed(entry.name) in others]
-            verdicts = overlapped(self.folder, is_ours, names)
-            gone = [name for name, verdict in zip(names, verdicts, strict=True) if verdict]
+        names = self._others(images)
+        if gone := list(compress(names, overlapped(self.folder, is_ours, names))):
             self.folder.delete(gone)
             self.ledger.settle(deleted=gone)
         return len(gone) + self.shards.prune(images)
 
-    def _others(self, images: Hashes) -> Hashes:
-        names = self._listed["name"][~np.isin(self._listed["image"], images)]
-        return names[self.ledger.find(names)[1] > 0]
+    def _others(self, images: Hashes) -> list[str]:
+        names = self._names.to_pylist()
+        is_other = find_keys(hashes_of(image_of(name, self._depth) for name in names), images) < 0
+        return list(compress(names, is_other & (self.ledger.find(self._hashes)[1] > 0)))
 
-    def _list(self) -> Iterator[tuple[int, int, int]]:
-        for entry in self.folder.list(skip=lambda subfolder: subfolder == RECORDS):
-            name = entry.name
-            if name.endswith((".png", ".jpg")):
-                yield hashed(name), hashed(name.split("/", self._depth)[-1][:-4]), entry.size
-            elif is_shard(name):
-                self._shards.append(entry)
-            elif name == OUTPUT_MARKER:
-                self._predates_ledger = not entry.size
-            elif name.endswith(MAPS_FILE):
-                self._obsolete.append(name)
 
-    def _adopt_all(self) -> None:
-        """Whether a file with an unknown digest is ours is decided when it matters."""
-        rows = np.full(len(self._listed), UNKNOWN, ROW)
-        rows["name"], rows["size"] = self._listed["name"], self._listed["size"]
-        shards = [(hashed(entry.name), UNKNOWN, UNKNOWN, entry.size) for entry in self._shards]
-        rows = np.concatenate([rows, np.array(shards, ROW)])
-        self.ledger.adopt(rows[self.ledger.find(rows["name"])[1] == 0])
+def image_of(name: str, depth: int) -> str:
+    return name.split("/", depth)[-1][:-4]
+
+
+def listing_table(entries: Iterable[Entry]) -> pa.Table:
+    listed = [entry[:2] for entry in entries]
+    sizes = np.fromiter((size for _, size in listed), np.uint64)
+    return pa.table({"name": from_texts(name for name, _ in listed), "size": from_numpy(sizes)})
+
+
+def holds_shards(folder: Folder) -> bool:
+    """Or may do so, since version 0.1 kept no index of them."""
+    with suppress(FileNotFoundError):
+        return not folder.read(OUTPUT_MARKER) or any(folder.list(f"{RECORDS}/shards"))
+    return False

@@ -19,7 +19,7 @@ from flows.commands.console import ConsoleProgress
 from flows.commands.job_run import JobRun
 from flows.engine.workers import Threads
 from flows.errors import BadSettings
-from flows.results.saved_pictures import ShardSink
+from flows.results.saved_pictures import Pictures
 from flows.settings import make_job
 from storage.cache import Store, load_index
 from storage.cache.store import shelf_names
@@ -150,14 +150,14 @@ def test_a_changed_shard_stays_and_no_sample_comes_twice(command):
 
 
 def test_a_batch_that_comes_again_leaves_no_sample_twice(command, monkeypatch):
-    write_once = ShardSink.__call__
+    write_once = Pictures._write
 
-    def write_twice(sink, results):
-        results = list(results)
-        write_once(sink, iter(results))
-        write_once(sink, iter(results[:1]))
+    def write_twice(*arguments):
+        results = list(arguments[-1])
+        write_once(*arguments[:-1], iter(results))
+        write_once(*arguments[:-1], iter(results[:1]))
 
-    monkeypatch.setattr(ShardSink, "__call__", write_twice)
+    monkeypatch.setattr(Pictures, "_write", write_twice)
     command("run data -m ft --light 0.5,1 --out out")
     command(f"export out {SHARDS}")
     assert images_in("out/exports") == sorted(["0000", "0001", "0002"] * 2)
@@ -378,7 +378,7 @@ def test_ctrl_c_while_tables_are_written_leaves_the_earlier_run_whole(command, m
 
     command("run data -m ft --boxes --out out")
     before = contents("out", (".parquet", ".json", ".toml")).items()
-    monkeypatch.setattr("flows.commands.job_run.write_images", interrupt)
+    monkeypatch.setattr("flows.commands.job_run.write_summary", interrupt)
     command("run data -m sr --out out", 130)
     after = contents("out")
     assert [name for name, content in before if after[name] != content] == []

@@ -22,8 +22,8 @@ from flows.commands.job_run import JobRun
 from flows.commands.plan import describe_plan
 from flows.engine.workers import Threads
 from flows.errors import RunFailed
+from flows.graph.probes import Probe
 from flows.graph.stages import IMAGE
-from flows.probing.probes import Probe
 from flows.settings import make_job
 from saliency_tasks.stage import Stage
 from storage.cache.editions import ProbeRecords
@@ -40,7 +40,7 @@ UNSEEN = {
 def predict(image):
     with ThreadPoolExecutor() as pool:
         return image[..., pool.submit(lambda: int(open('plane').read())).result()]""",
-    "library": "import planes\ndef predict(image): return planes.pick(image)",
+    "library": "import picking\ndef predict(image): return picking.pick(image)",
     "large images only": f"def predict(image): return image[..., {PLANE} * (len(image) != 96)]",
     "refuses small images": f"""
 def predict(image):
@@ -73,8 +73,8 @@ def choose(tmp_path, monkeypatch):
     def choose(plane):
         monkeypatch.setenv("PLANE", str(plane))
         Path("plane").write_text(str(plane))
-        (site / "planes.py").write_text(f"def pick(image): return image[..., {plane}]")
-        monkeypatch.delitem(sys.modules, "planes", raising=False)
+        (site / "picking.py").write_text(f"def pick(image): return image[..., {plane}]")
+        monkeypatch.delitem(sys.modules, "picking", raising=False)
 
     choose(0)
     return choose
@@ -231,7 +231,7 @@ def test_a_model_that_cannot_be_compared_is_never_reused(source, note):
     assert work(run(methods, out="other", store="out/store")) == {"predict": 3, "evaluate": 3}
     np.testing.assert_equal(open_run("out").map("0001"), saliency)
     with JobRun(make_job("data", methods=methods, out="out"), [notes := Notes()], Threads()) as job:
-        job.identify()
+        job.prepare()
     assert any(f"predict {note}" in line for line in notes)
 
 
@@ -254,10 +254,9 @@ def fragile(image): return os._exit(1) if len(image) == 512 else image[..., 0]
 def test_a_worker_unlike_the_one_that_was_asked_stores_nothing(choose):
     method = model(UNSEEN["variable"])
     with JobRun(make_job("data", methods=[method, "ft"], out="out"), workers=Threads()) as job:
-        job.identify()
+        job.prepare()
         choose(2)
-        job.compute()
-        assert all("predict answers otherwise" in r for r in job.gather().failures.reason)
+        assert all("predict answers otherwise" in r for r in job.compute().failures.reason)
     choose(0)
     again = run([method, "ft"])
     assert (work(again), plane_of(again)) == ({"predict": 3, "evaluate": 3}, 0)

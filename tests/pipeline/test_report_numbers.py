@@ -10,7 +10,6 @@ from flows.report import sample
 from flows.report.bootstrap import margins
 from flows.report.charts import Axis
 from flows.report.comparison import compare
-from flows.report.excerpt import fetch_all
 from flows.report.floor import floor_from
 from flows.report.gallery import Gallery
 from flows.report.previews import MOST_BYTES, thumbnail
@@ -111,7 +110,7 @@ def test_the_gallery_holds_the_extremes(run):
 
 def test_the_floor_is_what_centre_would_score(run, tmp_path):
     requests = compare(run)[1].floor_requests
-    floor = floor_from(fetch_all(run, requests), requests)
+    floor = floor_from(run.fetch(requests), requests)
     real = run_directly(run.job.datasets[1].images, methods=["centre"], out=tmp_path)
     assert floor.images == 30
     assert floor.scores.items() <= real.details["scores"][0].items()

@@ -105,7 +105,7 @@ def test_a_job_waits_in_the_queue_outlives_its_workers_and_leaves_none(tmp_path)
         workers = job_run.engine.workers
         assert workers.slots == 2
         assert slurm("squeue", "--noheader", "--format=%m") == ["2500M"]
-        job_run.identify()
+        job_run.prepare()
         eventually(lambda: len(workers.client.nthreads()) == 2)
         assert all(address.startswith("tls://") for address in workers.client.nthreads())
         for pid in workers.client.run(os.getpid).values():  # the job's workers and their nannies

@@ -85,9 +85,9 @@ def fit(
     if exists(out, JOB_FILE) and not Path(weights).exists() and not exists(out, TRAINING_FILE):
         raise BadSettings(f"{job.out} holds another job or its results: use another --out")
     first = {"methods": [trainer.shipped], "light": [], "lighting": trainer.lighting}
-    job_run = JobRun(job.model_copy(update=first), [ConsoleProgress()])
+    job_run = JobRun(job.model_copy(update=first), [ConsoleProgress()], whole=True)
     job_run.record.out += " (training)"  # so that `gc` keeps its examples beside the validation
-    if (labelled := job_run.engine.samples.files[MASK_FILE.name].present.sum()) < FEWEST_IMAGES:
+    if (labelled := job_run.partition.samples.files[MASK_FILE.name].present.sum()) < FEWEST_IMAGES:
         raise BadSettings(
             f"{labelled} images have masks: give at least {FEWEST_IMAGES}, or --masks"
         )
@@ -110,7 +110,8 @@ def fit(
     def body() -> Result:
         from flows.orchestration.flow import run_steps, step
 
-        step("identify", job_run.identify)
+        step("prepare", job_run.prepare)
+        step("identify", lambda: job_run.fetch({}, lambda *_: None, "Reading"))
         training, held_out = _split(job_run, seed)
         step("train", lambda: train(training))
         job_run.close_record("finished")
@@ -150,13 +151,13 @@ def _trainer(options: Options) -> Trainer:
 
 def _split(job_run: JobRun, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """By content, so that names do not matter and no copy of an image is on both sides."""
-    digests = job_run.engine.samples.own.digests
-    usable = np.flatnonzero(job_run.engine.available(MASK))
+    digests = job_run.partition.samples.own.digests
+    usable = np.flatnonzero(job_run.partition.available(MASK))
     distinct = usable[np.unique(digests[usable], return_index=True)[1]]
     if len(distinct) < FEWEST_IMAGES:
         raise RunFailed(f"only {len(distinct)} different images can be read with their masks")
     shuffled = sorted(
-        distinct, key=lambda row: hashlib.sha256(b"%d" % seed + digests[row]).digest()
+        distinct, key=lambda row: hashlib.sha256(b"%d" % seed + bytes(digests[row])).digest()
     )
     count = min(math.ceil(HELD_OUT * len(shuffled)), MOST_HELD_OUT)
     return np.array(shuffled[count:]), np.sort(shuffled[:count])
@@ -164,7 +165,7 @@ def _split(job_run: JobRun, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _describe(options: Options, job_run: JobRun, rows: np.ndarray) -> dict[str, Any]:
     """What decides the weights. Equal descriptions are one training, which may be resumed."""
-    samples = job_run.engine.samples
+    samples = job_run.partition.samples
     contents = (files.digests[rows].tobytes() for files in samples.files.values())
     return {
         "method": options.method,
@@ -197,10 +198,9 @@ def mask_share(mask: Mask) -> Array:
 
 def _refuse_blank_masks(job_run: JobRun, rows: np.ndarray) -> None:
     stage = Stage("mask.share", mask_share, (MASK,))
-    job_run.protect([stage])
-    shares = {
-        share.item() for share in job_run.engine.fetch(stage, [(row, 0) for row in rows]).values()
-    }
+    shares: set[float] = set()
+    wanted = {stage: job_run.partition.variants(rows, 0)}
+    job_run.fetch(wanted, lambda stage, row, light, share: shares.add(share.item()), "Computing")
     if shares in ({0}, {1}):
         raise BadSettings(
             f"every mask is all {'white' if 1 in shares else 'black'}, so there is nothing to "
@@ -210,9 +210,9 @@ def _refuse_blank_masks(job_run: JobRun, rows: np.ndarray) -> None:
 
 def _manifest(job_run: JobRun, held_out: np.ndarray) -> bytes:
     """The held-out images. Failed ones are listed too, to be reported."""
-    engine = job_run.engine
-    columns = engine.samples.own, engine.samples.files[MASK_FILE.name]
-    rows = sorted({*held_out.tolist(), *engine.failures.first})
+    partition = job_run.partition
+    columns = partition.samples.own, partition.samples.files[MASK_FILE.name]
+    rows = sorted({*held_out.tolist(), *partition.failures.first})
     manifest = io.StringIO()
     manifest.write(PRIVATE_LINKS)
     csv.writer(manifest).writerows(

@@ -9,7 +9,6 @@ import numpy as np
 
 from flows.commands.fit import Options
 from flows.commands.job_run import JobRun
-from flows.engine.planner import Target
 from flows.errors import BadSettings
 from flows.graph.stages import IMAGE, MASK
 from flows.settings import MethodSpec
@@ -45,26 +44,20 @@ class FusedTrainer:
 
 def _examples(job_run: JobRun, rows: np.ndarray, spool: IO[bytes]) -> list[SpooledArrays]:
     """For each image that did not fail, one example of each of its copies, written to `spool`."""
-    engine, edition = job_run.engine, job_run.methods[0].map.edition
+    partition, edition = job_run.partition, job_run.methods[0].map.edition
     copy_by_light: dict[Stage, dict[int, int]] = defaultdict(dict)
     for copy, (light, mirrored) in enumerate(COPIES):
         # Examples are measured by the method's own code, so they go out of date when its maps do.
         stage = replace(example(IMAGE, MASK, mirrored=mirrored), edition=edition)
-        copy_by_light[stage][engine.lights.index(light)] = copy
-    targets = [
-        Target(stage, engine.variants(rows[:, None], list(lights)))
-        for stage, lights in copy_by_light.items()
-    ]
-    job_run.protect(list(copy_by_light))
-    engine.produce(targets, "Measuring")
-
+        copy_by_light[stage][job_run.job.lights.index(light)] = copy
+    wanted = {s: partition.variants(rows[:, None], list(at)) for s, at in copy_by_light.items()}
     examples = {row: SpooledArrays(spool) for row in rows}
-    for target in targets:
-        images, lights = np.nonzero(target.wanted)
-        for places, pack, pack_rows in engine.collect(target.stage, images, lights):
-            for row, light, pack_row in zip(images[places], lights[places], pack_rows, strict=True):
-                examples[row][copy_by_light[target.stage][light]] = pack[pack_row]
+
+    def take(stage: Stage, row: int, light: int, measured: np.ndarray) -> None:
+        examples[row][copy_by_light[stage][light]] = measured
+
+    job_run.fetch(wanted, take, "Measuring")
     complete = [copies for copies in examples.values() if len(copies) == len(COPIES)]
     if not complete:
-        raise engine.nearly_all_failed(len(engine.samples))
+        raise job_run.nearly_all_failed()
     return complete

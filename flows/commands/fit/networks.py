@@ -9,7 +9,6 @@ import torch
 
 from flows.commands.fit import Options
 from flows.commands.job_run import JobRun
-from flows.engine.planner import Target
 from flows.errors import BadSettings, RunFailed
 from flows.graph.stages import MASK, PHOTO
 from flows.settings import MethodSpec
@@ -75,14 +74,15 @@ class NetworkTrainer:
 
 def _examples(job_run: JobRun, rows: np.ndarray, spool: IO[bytes]) -> SpooledArrays:
     """Those of the images that did not fail, in the order of `rows` however they are stored."""
-    engine = job_run.engine
-    job_run.protect([EXAMPLE])
-    engine.produce([Target(EXAMPLE, engine.variants(rows[:, None], [0]))], "Decoding")
-    rows = rows[engine.available(EXAMPLE)[rows]]
-    examples = SpooledArrays(spool)
-    for places, pack, pack_rows in engine.collect(EXAMPLE, rows, np.zeros_like(rows)):
-        for place, pack_row in zip(places, pack_rows, strict=True):
-            examples[place] = pack[pack_row]
-    if not examples or len(examples) < len(rows):
-        raise engine.nearly_all_failed(len(engine.samples))
+    partition, examples = job_run.partition, SpooledArrays(spool)
+    numbers = {row: number for number, row in enumerate(rows.tolist())}
+
+    def take(stage: Stage, row: int, light: int, example: np.ndarray) -> None:
+        examples[numbers[row]] = example
+
+    job_run.fetch({EXAMPLE: partition.variants(rows, 0)}, take, "Decoding")
+    if not examples:
+        raise job_run.nearly_all_failed()
+    if len(examples) < len(rows):  # the others are stored now, and get numbers without gaps
+        return _examples(job_run, rows[partition.available(EXAMPLE)[rows]], spool)
     return examples

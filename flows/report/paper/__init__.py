@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from flows.report.charts import charts_of
 from flows.report.comparison import compare
-from flows.report.excerpt import fetch_all
 from flows.report.floor import floor_from
 from flows.report.paper.charts import draw_chart
 from flows.report.paper.formats import latex_document, to_csv, to_latex, to_markdown
@@ -16,7 +15,7 @@ from flows.results.result import Result
 def paper_files(result: Result) -> dict[str, bytes]:
     """Their contents, by name."""
     comparisons = compare(result)
-    fetched = fetch_all(result, [r for each in comparisons for r in each.floor_requests])
+    fetched = result.fetch([r for each in comparisons for r in each.floor_requests])
     texts = {"scores.csv": to_csv([r for each in comparisons for r in score_records(each)])}
     if differences := [r for each in comparisons for r in difference_records(each)]:
         texts["differences.csv"] = to_csv(differences)

@@ -1,19 +1,22 @@
 """Finding the edition of each of a job's stages, before anything is planned."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 from dask.task_spec import DataNode, Task
 
 from flows.engine.dispatch import dispatch
 from flows.engine.engine import Engine
-from flows.engine.tasks import Kit
+from flows.engine.partition import Kit, Output
 from flows.engine.watchdog import WorkerDied, watched
 from flows.engine.workers import Graph
+from flows.graph.editions import Editions
 from flows.graph.methods import Method
-from flows.probing.editions import Editions
-from flows.probing.probes import (
+from flows.graph.probes import (
     AGAIN,
     LARGE,
     SMALL,
@@ -27,11 +30,15 @@ from flows.probing.probes import (
     scores_probe,
 )
 from flows.settings.job import READY_MAPS, Job
-from saliency_tasks.arrays import WORKING_SIDE, Array, fitted_shape
+from saliency_tasks.arrays import Array, fitted_shape
 from saliency_tasks.models.model import unload_models
 from saliency_tasks.registry import METHODS
+from saliency_tasks.stage import in_order
 from storage.cache.editions import FIRST, Answers, ProbeRecords, record_name
 from storage.cache.packs import new_id
+from storage.decoding import picture_size
+from storage.errors import BadInput
+from storage.folder.inputs import read_input
 from storage.overlap import overlapped
 
 UNCHECKED = "unchecked-"  # starts an edition that has no record, so that no other run finds it
@@ -40,8 +47,11 @@ UNCHECKED = "unchecked-"  # starts an edition that has no record, so that no oth
 class Prober:
     """The workers' answers decide, as they do the computing. `recall` may spare asking them."""
 
-    def __init__(self, job: Job, methods: Sequence[Method], engine: Engine) -> None:
-        self._job, self._methods, self._engine = job, methods, engine
+    def __init__(
+        self, job: Job, methods: Sequence[Method], engine: Engine, examples: Sequence[str]
+    ) -> None:
+        """`examples` are some of the job's images, and may still be growing."""
+        self._job, self._methods, self._engine, self._examples = job, methods, engine, examples
         probes = [probe for method in methods for probe in method_probes(method.map)]
         probes += [light_probe(light) for light in job.lights if not light.is_neutral]
         probes += [scores_probe(stretch=job.stretch), boxes_probe()]
@@ -71,12 +81,12 @@ class Prober:
         if not self.records:
             answers, stored = self._answers(self._ask_workers, repeat=True), self._stored()
             self.records = {p.shelf: self._record(p, answers[p], stored[p]) for p in self._probes}
-        editions = Editions(engine.store, self.records)
-        engine.light_editions = editions.of_lights(engine.lights)
+        editions = Editions(engine.kit.store, self.records)
+        engine.kit = replace(engine.kit, light_editions=editions.of_lights(self._job.lights))
         return [editions.method(method) for method in self._methods]
 
     def _stored(self) -> dict[Probe, dict[str, Answers]]:
-        store = self._engine.store
+        store = self._engine.kit.store
         read = overlapped(
             store.root, lambda p: ProbeRecords(store, p.shelf).read_all(), self._probes
         )
@@ -94,12 +104,16 @@ class Prober:
                     answers[probe][picture] = values
 
         gather([(p, name) for p in self._probes for name in p.pictures if repeat or name != AGAIN])
-        images = self._engine.samples.own
-        if images.identified.any() and not all(answers.values()):
-            size = tuple(images.sizes[images.identified.argmax()].tolist())
-            picture = resized_picture(fitted_shape(size, WORKING_SIDE))
+        if not all(answers.values()) and (size := self._size_of_an_image()):
+            picture = resized_picture(fitted_shape(size, self._job.long_side or max(size)))
             gather([(probe, picture) for probe in self._probes if not answers[probe]])
         return answers
+
+    def _size_of_an_image(self) -> tuple[int, int] | None:
+        for url in self._examples:
+            with suppress(BadInput, FileNotFoundError):
+                return picture_size(read_input(url))
+        return None
 
     def _ask_workers(self, questions: list[Question]) -> list[Array | None]:
         """A question that crashes or hangs its worker has no answer."""
@@ -107,19 +121,19 @@ class Prober:
         answers: list[Array | None] = [None] * len(questions)
         is_large = np.array([picture == LARGE for _, picture in questions])
         batches = [rows for rows in map(np.flatnonzero, (is_large, ~is_large)) if len(rows)]
-        stages = {stage.recipe: stage for stage, _ in questions}
+        (asked_of := Output()).stages = [stage for stage, _ in questions]
 
         def say_awaited(rows: np.ndarray, seconds: float) -> None:
-            idle = "" if engine.workers.slots else ", and no worker is connected"
-            engine.progress.note(f"Waiting for the probe pictures since {seconds:.0f} s ago{idle}")
+            engine.note_wait("the probe pictures", seconds)
 
         engine.workers.start()
-        with engine.workers.share(Kit(engine.store, stages, engine.deadline)) as kit:
+        with engine.workers.share(replace(engine.kit, outputs=[asked_of])) as kit:
 
             def graph_of(rows: np.ndarray, token: str) -> Graph:
                 asked = [(questions[row][0].recipe, questions[row][1]) for row in rows]
                 task = Task(("probe", token), answer_on_worker, kit, DataNode(None, asked))
-                return Graph({task.key: task}, task.key)
+                needs = ChainMap(*(dict(s.resources) for s in in_order(asked_of.stages)))
+                return Graph({task.key: task}, task.key, {task.key: dict(needs)} if needs else {})
 
             for rows, given in dispatch(engine.workers, batches, graph_of, say_awaited):
                 if not isinstance(given, WorkerDied):
@@ -135,9 +149,9 @@ class Prober:
             fault = "gives random results" if answers else "fails on every probe picture"
             engine.progress.note(f"{stage} {fault}, so no run can reuse another's results of it.")
             return UNCHECKED + new_id()
-        records, name = ProbeRecords(engine.store, probe.shelf), record_name(answers)
+        records, name = ProbeRecords(engine.kit.store, probe.shelf), record_name(answers)
         if not stored:
-            if engine.read_only:
+            if engine.kit.read_only:
                 return FIRST + name
             # There are no locks. Of two runs that claim the shelf at once, at least one sees the
             # other's claim here, and leaves the shelf if they disagree.
@@ -145,7 +159,7 @@ class Prober:
             stored = records.read_all()
         if found := _agreeing(probe, answers, stored):
             return found
-        if not engine.read_only:
+        if not engine.kit.read_only:
             records.write(name, answers)
             engine.progress.note(
                 f"{stage} has changed: it answers otherwise on the probe pictures."

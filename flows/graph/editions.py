@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from flows.graph.methods import Method
-from flows.graph.stages import PHOTO
-from flows.probing.probes import LARGE, Probe, answer, boxes_probe, light_probe, scores_probe
+from flows.graph.probes import LARGE, Probe, answer, boxes_probe, light_probe, scores_probe
+from flows.graph.stages import is_photo
 from saliency_tasks.lighting import Light
 from saliency_tasks.models.model import unload_models
 from saliency_tasks.stage import Stage, in_order
@@ -50,7 +50,7 @@ class Editions:
         made: dict[Stage, Stage] = {}
         for stage in in_order([declared]):
             probe, function = Probe(stage), stage.function
-            if function and stage != PHOTO and (record := self.records.get(probe.shelf)):
+            if function and not is_photo(stage) and (record := self.records.get(probe.shelf)):
                 function = _Checked(function, probe, ProbeRecords(self.store, probe.shelf), record)
             inputs = tuple(made[upstream] for upstream in stage.inputs)
             made[stage] = replace(stage, function=function, inputs=inputs, edition=self.of(probe))

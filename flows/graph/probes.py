@@ -1,4 +1,11 @@
-"""What is asked of a stage on the probe pictures, and when two answers agree."""
+"""Noticing changes that no recipe shows, from what stages answer on a few probe pictures.
+
+An environment variable, an upgraded library or an edit with no new version changes a stage's
+results and leaves its recipe alone. So each way of answering is an *edition*, with a shelf of its
+own. This file says what is asked, and when two answers agree.
+
+The two pictures are drawn. Changing them, or how answers are sampled, outdates every store.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -10,9 +17,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from flows.engine.tasks import persistently
-from flows.graph.sources import IMAGE_FILE, LIGHT, MASK_FILE, File, digest_of, is_lit, shelf_of
-from flows.graph.stages import IMAGE, MASK, PHOTO, boxes_of, scores_of
+from flows.graph.sources import (
+    IMAGE_FILE,
+    LIGHT,
+    MASK_FILE,
+    File,
+    digest_of,
+    is_lit,
+    persistently,
+    shelf_of,
+)
+from flows.graph.stages import IMAGE, MASK, PHOTO, boxes_of, is_photo, scores_of
 from saliency_tasks.arrays import Array, Image, Map, Mask, resize
 from saliency_tasks.lighting import Light, apply_light
 from saliency_tasks.stage import Stage, compute, in_order
@@ -58,7 +73,9 @@ def method_probes(saliency: Stage) -> list[Probe]:
     if not is_lit(saliency):  # ready maps are files, whose hashes say all
         return []
     stages = in_order([saliency])
-    return [Probe(stage) for stage in stages if stage.stored or stage in (PHOTO, saliency)]
+    return [
+        Probe(stage) for stage in stages if stage.stored or is_photo(stage) or stage == saliency
+    ]
 
 
 def light_probe(light: Light) -> Probe:
