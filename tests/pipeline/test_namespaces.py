@@ -21,14 +21,18 @@ from tests.jobs import SALIENCY, run_directly, summary_of, write_dataset
 S3_HOST, SCHEDULER = "10.0.0.1", "tls://10.0.0.2:8786"
 WORKERS = ["worker1", "worker2", "worker3"]
 
-# Only the driver has this file. Its method signs in with each worker that runs it.
+# Only the driver has this file. Its method signs in with each worker that runs it, and then waits
+# for the others, or on a busy machine two workers could do all the work before the third is ready.
 MODEL = """
 import os, time, pathlib
 
 def predict(image):
     if signature := os.environ.get("SIGNATURE"):
-        pathlib.Path(signature).touch()
         time.sleep(0.1)
+        if image.shape == (48, 64, 3) and not os.path.exists(signature):  # no trial picture
+            pathlib.Path(signature).touch()
+            for _ in range(300):
+                time.sleep(0.1 * (len(os.listdir(os.path.dirname(signature))) < 3))
     return image.max(axis=2) / 255
 """
 
