@@ -1,7 +1,8 @@
-"""`neural` and saved maps over 20,000 photographs, beside a bare pool and Daft.
+"""`neural` and saved maps over 20,000 photographs, beside Daft and a bare pool.
 
-All three call the same decoder, network and encoder. Daft is timed if it is installed.
-python -m benchmarks.peers pool|daft IMAGES OUT runs one peer.
+The peers run the same ONNX file, with OpenCV around it. The last one calls this project's decoder
+and encoder instead, which makes it the ceiling. Daft is timed if it is installed.
+python -m benchmarks.peers daft|pool|ceiling NETWORK IMAGES OUT runs one peer.
 """
 
 import sys
@@ -11,37 +12,68 @@ from itertools import cycle, islice
 from multiprocessing import Pool
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from flows.graph.working_image import working_image
-from saliency_tasks.detection import IMAGE, full_size_map
-from saliency_tasks.registry import build_method
-from storage.decoding import encode_png, picture_size
+import cv2
+import numpy as np
 
 IMAGES, WORKERS = 20_000, 2
-network = cache(partial(build_method, "neural", IMAGE))
 
 
-def save_map(out: str, path: str) -> str:
-    size = picture_size(data := Path(path).read_bytes())
-    saliency = full_size_map(working_image(data, size), network(), size)
-    Path(out, f"{Path(path).stem}.png").write_bytes(encode_png(saliency))
+@cache
+def session_of(network: str) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.add_free_dimension_override_by_name("batch", 1)
+    return onnxruntime.InferenceSession(network, options, providers=["CPUExecutionProvider"])
+
+
+def save_with_opencv(network: str, out: str, path: str) -> str:
+    (pixels,), image = session_of(network).get_inputs(), cv2.imread(path)
+    small = cv2.cvtColor(cv2.resize(image, pixels.shape[1:3]), cv2.COLOR_BGR2RGB)
+    saliency = session_of(network).run(None, {pixels.name: small[None]})[0][0, 0]
+    levels = cv2.resize(saliency * 255 + 0.5, image.shape[1::-1]).astype(np.uint8)
+    cv2.imwrite(f"{out}/{Path(path).stem}.png", levels)
     return path
 
 
-def run_peer(peer: str, images: str, out: str) -> None:
+@cache
+def neural() -> Any:
+    from saliency_tasks.detection import IMAGE
+    from saliency_tasks.registry import build_method
+
+    return build_method("neural", IMAGE)
+
+
+def save_as_we_do(out: str, path: str) -> None:
+    from flows.graph.working_image import working_image
+    from saliency_tasks.detection import full_size_map
+    from storage.decoding import encode_png, picture_size
+
+    size = picture_size(data := Path(path).read_bytes())
+    saliency = full_size_map(working_image(data, size), neural(), size)
+    Path(out, f"{Path(path).stem}.png").write_bytes(encode_png(saliency))
+
+
+def run_peer(peer: str, network: str, images: str, out: str) -> None:
+    cv2.setNumThreads(0)
     paths = [str(path) for path in Path(images).iterdir()]
     Path(out).mkdir()
-    if peer == "pool":
+
+    if peer == "daft":
+        import daft
+
+        def save(path: str) -> str:
+            return save_with_opencv(network, out, path)
+
+        frame = daft.from_pydict({"path": paths}).into_batches(64)
+        frame.select(daft.func(save)(daft.col("path"))).collect()
+    else:
+        each = save_as_we_do if peer == "ceiling" else partial(save_with_opencv, network)
         with Pool(WORKERS) as pool:
-            pool.map(partial(save_map, out), paths, chunksize=16)
-        return
-    import daft
-
-    def save(path: str) -> str:
-        return save_map(out, path)
-
-    frame = daft.from_pydict({"path": paths}).into_batches(64)
-    frame.select(daft.func(save)(daft.col("path"))).collect()
+            pool.map(partial(each, out), paths, chunksize=16)
 
 
 def write_photographs(data: Path, folder: Path, start: int, stop: int) -> None:
@@ -57,14 +89,16 @@ def main(data: Path) -> None:
     from benchmarks.timing import print_table
     from flows.clusters.tuning import ONE_THREAD
     from flows.orchestration import QUIET_ENVIRONMENT
+    from saliency_tasks.methods.neural import shipped_file
 
+    environment = {**ONE_THREAD, **QUIET_ENVIRONMENT, "ORT_DISABLE_TELEMETRY": "1"}
     with TemporaryDirectory() as scratch:
         write_photographs(data, images := Path(scratch, "images"), 0, IMAGES)
         job = "run", images, "--save-maps", "--workers", WORKERS, "--out", f"{scratch}/run"
         usages = {"`saliency run`": (first := saliency(*job))}
-        for peer in ("pool", "daft") if find_spec("daft") else ("pool",):
-            command = [sys.executable, "-m", __name__, peer, images, f"{scratch}/{peer}"]
-            usages[peer] = measure(command, **ONE_THREAD, **QUIET_ENVIRONMENT)
+        for peer in [*["daft"] * bool(find_spec("daft")), "pool", "ceiling"]:
+            arguments = peer, shipped_file("neural"), images, f"{scratch}/{peer}"
+            usages[peer] = measure([sys.executable, "-m", __name__, *arguments], **environment)
         write_photographs(data, images, IMAGES, IMAGES + IMAGES // 100)
         usages["`saliency run` with 1% new"] = again = saliency(*job)
     print_table(

@@ -3,7 +3,7 @@
 `pa.array`, `pa.scalar` and `to_numpy` all import it, which costs each process 0.2 s and 40 MB.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any, TypeAlias
 
@@ -13,8 +13,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
-
-_CHUNK = 4096
 
 
 def from_texts(texts: Iterable[str | None], codes: NDArray[Any] | None = None) -> pa.Array:
@@ -56,12 +54,6 @@ def to_numbers(column: pa.ChunkedArray, dtype: type[np.generic]) -> NDArray[Any]
 def to_flags(column: pa.ChunkedArray) -> NDArray[np.bool_]:
     """A boolean column without nulls."""
     return to_numbers(column, np.uint8).view(bool)
-
-
-def each_value(column: Column) -> Iterator[Any]:
-    """A column's values, of which only a few thousand are Python objects at any time."""
-    for start in range(0, len(column), _CHUNK):
-        yield from column.slice(start, _CHUNK).to_pylist()
 
 
 def take(column: Column, rows: NDArray[Any]) -> Column:
