@@ -1,17 +1,18 @@
 """What the scheduler and the driver spend on a batch and on an image, beside the workers' time.
 
 The scheduler is a process of its own here, as on a cluster. Runs that differ only in the number of
-batches give the cost of a task.
+batches give the cost of a batch. Each is sent as one task, as it is on a large cluster.
 """
 
 import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import psutil
 
-from benchmarks.commands import saliency, summary_of
+from benchmarks.commands import measure, summary_of
 from benchmarks.timing import print_table
 from flows.clusters.tuning import ONE_THREAD
 from tests.clusters import DASK, NO_DASHBOARD, background
@@ -19,11 +20,15 @@ from tests.servers import free_ports
 
 IMAGES = 1000
 SMALL_MB = 8
+AS_IF_CROWDED = """
+import flows.__main__, flows.engine.dispatch
+flows.engine.dispatch.CROWDED_SLOTS = 0
+flows.__main__.main()
+"""
 
 
 class Cost(NamedTuple):
     batches: int
-    tasks: int
     scheduler: float  # processor seconds
     driver: float
     workers: float
@@ -36,15 +41,13 @@ def run(data: Path, address: str, scheduler: psutil.Process, method: str, **keys
         settings = {"images": str(data), "methods": method, "out": str(out), **keys}
         job.write_text("".join(f"{key} = {value!r}\n" for key, value in settings.items()))
         before = sum(scheduler.cpu_times()[:2])
-        usage = saliency("run", job, "--scheduler", address)
+        usage = measure([sys.executable, "-c", AS_IF_CROWDED, "run", job, "--scheduler", address])
         spent = sum(scheduler.cpu_times()[:2]) - before
         seconds = summary_of(out)["stage_seconds"]
         batches = len(list(out.glob(f"store/commits/{method}-*/*")))  # scores get merged
         stored = [f for f in out.glob("store/*/*/**/*") if f.is_file() and "preview" not in str(f)]
         sizes = [file.stat().st_size for file in stored]
-    tasks = len(seconds) + 2  # one opens the batch, and one reports on it
-    work = sum(seconds.values())
-    return Cost(batches, tasks, spent, usage.driver_seconds, work, sum(sizes))
+    return Cost(batches, spent, usage.driver_seconds, sum(seconds.values()), sum(sizes))
 
 
 def main(data: Path) -> None:
@@ -62,13 +65,11 @@ def main(data: Path) -> None:
             small = run(duts, address, scheduler, method, limit=IMAGES, batch_megabytes=SMALL_MB)
             few = run(duts, address, scheduler, method, limit=IMAGES, batch_megabytes=1024)
             extra = small.batches - few.batches
-            per_batch = (small.scheduler - few.scheduler) / extra
             rows.append(
                 {
                     "method": method,
-                    "tasks per batch": small.tasks,
-                    "scheduler, ms per task": 1e3 * per_batch / small.tasks,
-                    "driver, ms per task": 1e3 * (small.driver - few.driver) / extra / small.tasks,
+                    "scheduler, ms per batch": 1e3 * (small.scheduler - few.scheduler) / extra,
+                    "driver, ms per batch": 1e3 * (small.driver - few.driver) / extra,
                     "worker, ms per image": 1e3 * few.workers / IMAGES,
                     "megabytes in flight per image": SMALL_MB * small.batches / IMAGES,
                     "stored kilobytes per image": few.stored / IMAGES / 1e3,
