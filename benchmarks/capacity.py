@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.commands import measure, summary_of
-from benchmarks.timing import print_table
+from benchmarks.commands import measure
+from benchmarks.timing import print_table, seconds_each, use_one_core
 from flows.clusters.tuning import ONE_THREAD
+from saliency_tasks import detect, score
+from storage.decoding import decode_image, decode_mask
 from tests.clusters import DASK, NO_DASHBOARD, background
 from tests.servers import free_ports
 
@@ -31,7 +33,6 @@ class Cost(NamedTuple):
     batches: int
     scheduler: float  # processor seconds
     driver: float
-    workers: float
     stored: int  # bytes
 
 
@@ -43,11 +44,21 @@ def run(data: Path, address: str, scheduler: psutil.Process, method: str, **keys
         before = sum(scheduler.cpu_times()[:2])
         usage = measure([sys.executable, "-c", AS_IF_CROWDED, "run", job, "--scheduler", address])
         spent = sum(scheduler.cpu_times()[:2]) - before
-        seconds = summary_of(out)["stage_seconds"]
         batches = len(list(out.glob(f"store/commits/{method}-*/*")))  # scores get merged
         stored = [f for f in out.glob("store/*/*/**/*") if f.is_file() and "preview" not in str(f)]
         sizes = [file.stat().st_size for file in stored]
-    return Cost(batches, spent, usage.driver_seconds, sum(seconds.values()), sum(sizes))
+    return Cost(batches, spent, usage.driver_seconds, sum(sizes))
+
+
+def least_work(data: Path, method: str) -> float:
+    """Processor seconds for an image. The store is left out, which errs against the driver."""
+
+    def score_image(path: Path) -> None:
+        mask = decode_mask((data / f"masks/{path.stem}.png").read_bytes())
+        score(detect(decode_image(path.read_bytes()), method), mask)
+
+    use_one_core()
+    return seconds_each(score_image, sorted((data / "images").iterdir())[:IMAGES:20])
 
 
 def main(data: Path) -> None:
@@ -70,7 +81,7 @@ def main(data: Path) -> None:
                     "method": method,
                     "scheduler, ms per batch": 1e3 * (small.scheduler - few.scheduler) / extra,
                     "driver, ms per batch": 1e3 * (small.driver - few.driver) / extra,
-                    "worker, ms per image": 1e3 * few.workers / IMAGES,
+                    "worker, ms per image": 1e3 * least_work(duts, method),
                     "megabytes in flight per image": SMALL_MB * small.batches / IMAGES,
                     "stored kilobytes per image": few.stored / IMAGES / 1e3,
                 }
