@@ -32,6 +32,7 @@ class DaskWorkers(ABC):
     def __init__(self) -> None:
         self.cleanup = ExitStack()
         self._slots, self._counted = 0, float("-inf")
+        self._offers: tuple[int, set[str]] = 0, set()  # and the slots when they were asked for
 
     @abstractmethod
     def connect(self) -> distributed.Client:
@@ -68,7 +69,7 @@ class DaskWorkers(ABC):
     def submit(self, graph: Graph) -> Future[Any]:
         with _reaching_scheduler():
             needs = {
-                key: {name: each[name] for name in each.keys() & self._offered}
+                key: {name: each[name] for name in each.keys() & self._offered()}
                 for key, each in graph.resources.items()
             }
             resources = defaultdict(dict, needs).__getitem__ if needs else None
@@ -78,11 +79,12 @@ class DaskWorkers(ABC):
         local.add_done_callback(lambda _: remote.release())
         return local
 
-    @cached_property
     def _offered(self) -> set[str]:
         """A task that asked for any other resource would wait for ever, so it runs anywhere."""
-        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
-        return {name for worker in workers for name in worker["resources"]}
+        if self._offers[0] != (slots := self.slots):  # workers have joined or left
+            workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+            self._offers = slots, {name for worker in workers for name in worker["resources"]}
+        return self._offers[1]
 
     def close(self) -> None:
         self.cleanup.close()
