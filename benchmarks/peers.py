@@ -84,7 +84,7 @@ def write_photographs(data: Path, folder: Path, start: int, stop: int) -> None:
         (folder / f"{number}.jpg").write_bytes(path.read_bytes() + b"%d" % number)
 
 
-def main(data: Path) -> None:
+def main(data: Path, count: int = IMAGES) -> None:
     from benchmarks.commands import measure, saliency
     from benchmarks.timing import print_table
     from flows.clusters.tuning import ONE_THREAD
@@ -93,13 +93,13 @@ def main(data: Path) -> None:
 
     environment = {**ONE_THREAD, **QUIET_ENVIRONMENT, "ORT_DISABLE_TELEMETRY": "1"}
     with TemporaryDirectory() as scratch:
-        write_photographs(data, images := Path(scratch, "images"), 0, IMAGES)
+        write_photographs(data, images := Path(scratch, "images"), 0, count)
         job = "run", images, "--save-maps", "--workers", WORKERS, "--out", f"{scratch}/run"
         usages = {"`saliency run`": (first := saliency(*job))}
         for peer in [*["daft"] * bool(find_spec("daft")), "pool", "ceiling"]:
             arguments = peer, shipped_file("neural"), images, f"{scratch}/{peer}"
             usages[peer] = measure([sys.executable, "-m", __name__, *arguments], **environment)
-        write_photographs(data, images, IMAGES, IMAGES + IMAGES // 100)
+        write_photographs(data, images, count, count + count // 100)
         usages["`saliency run` with 1% new"] = again = saliency(*job)
     print_table(
         ["", "seconds", "processor seconds", "times the first run", "times the rerun"],
