@@ -57,9 +57,10 @@ class Gate:
             graph = _in_one_task(graph)
         future = self._workers.submit(graph)
 
-        def leave(_: object) -> None:
+        # Naming `future` here would make a cycle, and keep its result until a full collection.
+        def leave(done: Future[Any]) -> None:
             with self._changed:
-                self._futures.discard(future)
+                self._futures.discard(done)
                 self._admitted, self._lone = self._admitted - 1, self._lone - alone
                 self._changed.notify_all() if self._lone or alone else self._changed.notify()
 

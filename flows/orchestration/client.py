@@ -73,6 +73,12 @@ class Call(Generic[Value]):
             raise self.error
         return self._value
 
+    def take(self) -> Value:
+        """The result, which is then let go, since Prefect holds a task long after its end."""
+        value = self.result()
+        del self._value
+        return value
+
 
 def report_error(error: Exception) -> str:
     """Log its traceback, and give it in one line. Neither holds a secret."""

@@ -50,7 +50,7 @@ def step(name: str, function: Callable[[], Value], *, is_partition: bool = False
         return state
 
     run(return_state=True)
-    return call.result()
+    return call.take()
 
 
 def run_steps(job_run: JobRun) -> Result:

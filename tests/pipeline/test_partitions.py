@@ -1,5 +1,6 @@
 """A job of many partitions gives what one partition gives, and reads each new file once."""
 
+import gc
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -15,6 +16,7 @@ from flows.commands.plan import describe_plan
 from flows.commands.score import score_folders
 from flows.engine import scanning
 from flows.engine.failures import NearlyAllFailed
+from flows.engine.steps import Finished
 from flows.settings import make_job
 from saliency_tasks.stage import Stage
 from storage.cache import Store
@@ -135,6 +137,19 @@ def test_each_partition_is_a_prefect_task(divide, running_prefect, prefect_http,
     tasks = {log["task_run_id"]: log["message"] for log in logs if "Computed:" in log["message"]}
     counts = [int(message.split()[0]) for task, message in tasks.items() if task]
     assert (len(counts), sum(counts)) == (4, many.details["images"])
+
+
+def test_the_driver_lets_go_of_finished_partitions_without_a_collection(divide, running_prefect):
+    divide(2)
+    gc.collect()
+    gc.disable()
+    try:
+        result = run("data", methods="ft", out="out", workers=2, progress=False)
+        held = sum(type(each) is Finished for each in gc.get_objects())
+    finally:
+        gc.enable()
+    assert result.details["partitions"] == 16
+    assert held <= 2
 
 
 def test_a_model_that_always_fails_stops_all_partitions(divide):
