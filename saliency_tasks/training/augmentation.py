@@ -178,8 +178,8 @@ def _repeated(image: Image, mask: Map, side: int, random: Generator) -> tuple[Im
         mask = cv2.circle(np.zeros_like(mask), (side // 2,) * 2, radius, 255, -1)
     rows = random.integers(1, 7)
     counts = rows, max(rows + random.integers(-1, 3), 1), 1
-    tiled = np.tile(np.dstack([image, mask]), counts)
-    tiled = cv2.resize(tiled, (side, side), interpolation=cv2.INTER_AREA)
+    whole = np.tile(np.dstack([image, mask]), counts)
+    tiled = cv2.resize(whole, (side, side), interpolation=cv2.INTER_AREA)
     image, mask = tiled[..., :3].copy(), tiled[..., 3].copy()
     return _blend(image, _plain(side, random, unlike=image), mask), mask
 
