@@ -176,8 +176,8 @@ def _repeated(image: Image, mask: Map, side: int, random: Generator) -> tuple[Im
         image = _background(image, np.zeros_like(mask), side, random, stretch=True)
         radius = int(random.uniform(0.28, 0.48) * side)
         mask = cv2.circle(np.zeros_like(mask), (side // 2,) * 2, radius, 255, -1)
-    rows = random.integers(1, 7)
-    counts = rows, max(rows + random.integers(-1, 3), 1), 1
+    rows = int(random.integers(1, 7))
+    counts = rows, max(rows + int(random.integers(-1, 3)), 1), 1
     whole = np.tile(np.dstack([image, mask]), counts)
     tiled = cv2.resize(whole, (side, side), interpolation=cv2.INTER_AREA)
     image, mask = tiled[..., :3].copy(), tiled[..., 3].copy()
