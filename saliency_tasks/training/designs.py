@@ -62,12 +62,12 @@ DESIGNS = {
             decoder_rate=3e-3,
         ),
         Schedule(0, batch=8, sides={0: 320}, backbone_rate=3.5e-4, decoder_rate=1e-3, invent=False),
-        tuning_pictures=2700,
+        tuning_pictures=1300,
     ),
     "neural-large": Design(
         Large,
         Schedule(2.25, batch=8, sides={0: 256, 0.6: 352}, backbone_rate=7e-4, decoder_rate=2e-3),
         Schedule(0, batch=4, sides={0: 352}, backbone_rate=2.5e-4, decoder_rate=7e-4, invent=False),
-        tuning_pictures=450,
+        tuning_pictures=270,
     ),
 }
