@@ -31,7 +31,12 @@ class Stage:
             the first. Raise it where a threshold or 8-bit arithmetic magnifies rounding.
         batch: If set, `function` takes a list for each input, of up to this many images' values,
             and returns a list. An image's result must not depend on the others.
-        resources: What it needs of a worker, in the names of Dask's `--resources`: `{"GPU": 1}`.
+        resources: What `function` can use, in the names of Dask's `--resources`: `{"GPU": 1}`.
+            It runs only where they are offered, or anywhere if no worker offers them.
+        before: Makes the one value that `function` takes, given `(*inputs)`.
+        after: Makes the result, given `(what function gave, *inputs)`. These two stay on the
+            workers that feed one with the resources.
+        memory: The bytes that it keeps in each worker, roughly.
     """
 
     name: str
@@ -46,6 +51,9 @@ class Stage:
     rounding: float = field(default=0.1, kw_only=True)
     batch: int | None = field(default=None, kw_only=True)
     resources: Mapping[str, float] = field(default_factory=dict, kw_only=True)
+    before: Callable[..., Any] | None = field(default=None, kw_only=True)
+    after: Callable[..., Any] | None = field(default=None, kw_only=True)
+    memory: float = field(default=0, kw_only=True)
 
     @cached_property
     def recipe(self) -> str:
@@ -61,6 +69,17 @@ class Stage:
 
     def for_each(self, calls: Sequence[Sequence[Any]]) -> list[Any]:
         """The results for several images, given the values of each one's inputs."""
+        results = self.call_function(self.prepare(calls))
+        return self.finish([(result, *call) for result, call in zip(results, calls, strict=True)])
+
+    def prepare(self, calls: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+        return [(self.before(*values),) if self.before else values for values in calls]
+
+    def finish(self, calls: Sequence[Sequence[Any]]) -> list[Any]:
+        """Each call has what the function gave, and then the values of the inputs."""
+        return [self.after(*values) if self.after else values[0] for values in calls]
+
+    def call_function(self, calls: Sequence[Sequence[Any]]) -> list[Any]:
         if self.function is None:
             raise LookupError(f"no value was given for the source {self.name!r}")
         try:

@@ -1,7 +1,7 @@
 """Commands that take a job: `demo`, `run`, `plan`, `fit` and `serve`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -83,15 +83,12 @@ def fit(
     from_backbone: Annotated[
         bool, Option("--from-backbone", help="Train as the shipped weights were, not from them.")
     ] = False,
-    device: Annotated[
-        Literal["auto", "cpu", "cuda"], Option(help="Where to train a network.")
-    ] = "auto",
 ) -> int:
     """Train a method on your images and masks. A tenth of them is held out, and scored."""
     from flows.commands.fit import fit as fit_weights
 
     weights, validation = fit_weights(
-        job, method, seed=seed, epochs=epochs, from_backbone=from_backbone, device=device
+        job, method, seed=seed, epochs=epochs, from_backbone=from_backbone
     )
     status = _print_result(validation)
     print(f"Use the weights with: -m {weights}")

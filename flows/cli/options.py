@@ -34,6 +34,13 @@ Light = Annotated[
 Crop = Annotated[
     str | None, Option(metavar="RATIOS", help="Write boxes, and crops such as 1:1,16:9.")
 ]
+Resolution = Annotated[
+    str | None,
+    Option(metavar="N|full", help="The long side that methods see. [default: 512; models: full]"),
+]
+Device = Annotated[
+    str | None, Option(metavar="auto|cpu|cuda", help="Where networks run. [default: auto]")
+]
 Prune = Annotated[
     bool, Option("--prune", help="Remove the pictures of images that have left the data set.")
 ]
@@ -67,15 +74,15 @@ def job_from_options(
     crop: Crop = None,
     prune: Prune = False,
     limit: Annotated[int | None, Option(metavar="N", help="Only each data set's first N.")] = None,
-    resolution: Annotated[
-        str | None, Option(metavar="N|full", help="The long side that methods see. [default: 512]")
-    ] = None,
+    resolution: Resolution = None,
+    device: Device = None,
     stretch: Stretch = None,
     keep: Annotated[
         str | None, Option(metavar="scores|stages|pixels", help="What to store. [default: stages]")
     ] = None,
     workers: Annotated[
-        int | None, Option(metavar="N", help="Local workers. [default: one for each core]")
+        int | None,
+        Option(metavar="N", help="Local workers. [default: what cores and memory allow]"),
     ] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="A running Dask cluster.")
@@ -114,6 +121,7 @@ def job_from_options(
         prune=prune or None,
         limit=limit,
         resolution=resolution,
+        device=device,
         stretch=stretch,
         keep=keep,
         workers=workers,

@@ -16,9 +16,11 @@ import distributed
 import xxhash
 
 from flows.clusters.cluster import DaskWorkers
+from flows.clusters.resources import worker_resources
 from flows.clusters.tls import isolate_tls_errors
 from flows.engine.partition import Kit
 from flows.errors import RunFailed
+from saliency_tasks.models.devices import GPU
 from storage.errors import BadInput
 from storage.folder import Folder
 
@@ -97,6 +99,7 @@ def watch_newcomers(client: distributed.Client, requirements: Requirements) -> l
     Such a worker cannot check itself. Its first task kills it, and an image would get the blame.
     """
     needed, topic, refusals = f"{__name__}:{Requirements.__name__}", "saliency-missing", []
+    offer = f"{__name__}:{offer_resources.__name__}"
 
     class Announce(distributed.WorkerPlugin):  # a local class needs no package to unpickle
         idempotent = True  # all runs on the cluster share one
@@ -107,12 +110,20 @@ def watch_newcomers(client: distributed.Client, requirements: Requirements) -> l
             except (ImportError, AttributeError):
                 name = f"{worker.name} at {worker.address}"
                 await worker.scheduler.log_event(topic=topic, msg=name)
+            else:
+                await resolve_name(offer)(worker)
 
     client.subscribe_topic(
         topic, lambda event: refusals.append(f"worker {event[1]} {_lacks_package(requirements)}")
     )
     client.register_plugin(Announce(), name=topic)
     return refusals
+
+
+async def offer_resources(dask_worker: distributed.Worker) -> None:
+    """Add those that follow from a worker's `--resources GPU=N`, or from its having none."""
+    gpus, threads = dask_worker.state.total_resources.get(GPU, 0), dask_worker.state.nthreads
+    await dask_worker.set_resources(**worker_resources(gpus, threads))
 
 
 def _check_python(client: distributed.Client) -> None:

@@ -1,12 +1,15 @@
 """Which workers a command gets. Dask's scheduler is slow to import, so it is imported late."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from dask.system import CPU_COUNT
 
 from flows.clusters.tuning import use_one_thread_per_task
 from flows.engine.workers import Threads, Workers
+from saliency_tasks.models.devices import NO_GPU_HERE, gpu_resources, gpus
+from saliency_tasks.stage import Stage, in_order
 
 if TYPE_CHECKING:
     from flows.settings import Job
@@ -34,12 +37,25 @@ def workers_here(
     return Threads(count)
 
 
-def workers_for(job: "Job", run_id: str, note: Callable[[str], None]) -> Workers:
+def workers_for(
+    job: "Job", stages: Sequence[Stage], run_id: str, note: Callable[[str], None]
+) -> Workers:
     """Checks the job's settings for its cluster. Nothing is started or contacted yet."""
+    from flows.clusters.resources import check_device, fitting_workers, wants_gpu
+
+    check = partial(check_device, job.device, stages, note=note)
     if not (job.scheduler or job.slurm):
+        from distributed.system import MEMORY_LIMIT
+
         from flows.clusters.local import LocalWorkers
 
-        return LocalWorkers(job.workers, note, dashboard=job.dashboard)
+        found = len(gpus()) if job.device != "cpu" else 0
+        check(offered := gpu_resources(found), NO_GPU_HERE)
+        is_used = any(
+            s.resources and s.resources.keys() <= offered.keys() for s in in_order(stages)
+        )
+        count = job.workers or fitting_workers(stages, MEMORY_LIMIT, on_gpu=offered)
+        return LocalWorkers(count, note, dashboard=job.dashboard, gpus=found * is_used)
 
     from flows.clusters.admission import Requirements
     from flows.clusters.running import RunningWorkers
@@ -47,5 +63,8 @@ def workers_for(job: "Job", run_id: str, note: Callable[[str], None]) -> Workers
 
     requirements = Requirements(job.store, run_id)
     if job.slurm:
-        return SlurmWorkers(job.slurm, requirements, note, dashboard=job.dashboard)
-    return RunningWorkers(str(job.scheduler), job.tls, requirements, note)
+        slurm = job.slurm.model_copy(update={"gpus": 0} if job.device == "cpu" else {})
+        check(gpu_resources(slurm.gpus), "[slurm] asks for none: set its gpus")
+        return SlurmWorkers(slurm, requirements, note, dashboard=job.dashboard)
+    device = job.device if wants_gpu(stages) else "cpu"
+    return RunningWorkers(str(job.scheduler), job.tls, requirements, note, device, check)

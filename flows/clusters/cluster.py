@@ -4,7 +4,7 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, lru_cache, partial
@@ -15,6 +15,7 @@ import cloudpickle
 import distributed
 from distributed.utils import sync
 
+from flows.clusters.resources import CORE
 from flows.clusters.tuning import keep_freed_memory, use_one_thread_per_task
 from flows.engine.failures import describe
 from flows.engine.partition import Kit
@@ -32,7 +33,7 @@ class DaskWorkers(ABC):
     def __init__(self) -> None:
         self.cleanup = ExitStack()
         self._slots, self._counted = 0, float("-inf")
-        self._offers: tuple[int, set[str]] = 0, set()  # and the slots when they were asked for
+        self._offered: set[str] = set()
 
     @abstractmethod
     def connect(self) -> distributed.Client:
@@ -66,25 +67,21 @@ class DaskWorkers(ABC):
                 with suppress(OSError):  # the scheduler is gone, and the kit with it
                     self.client.set_metadata([_KITS, name], None)
 
+    @property
+    def offered(self) -> Set[str]:
+        return self._offered
+
     def submit(self, graph: Graph) -> Future[Any]:
+        resources = None
+        if graph.resources or CORE in self.offered:
+            usual = {CORE: 1.0} if CORE in self.offered else {}
+            resources = defaultdict(lambda: usual, graph.resources).__getitem__
         with _reaching_scheduler():
-            needs = {
-                key: {name: each[name] for name in each.keys() & self._offered()}
-                for key, each in graph.resources.items()
-            }
-            resources = defaultdict(dict, needs).__getitem__ if needs else None
             remote = self.client.get(graph.tasks, graph.result, sync=False, resources=resources)
         local: Future[Any] = Future()
         remote.add_done_callback(partial(_settle, local))
         local.add_done_callback(lambda _: remote.release())
         return local
-
-    def _offered(self) -> set[str]:
-        """A task that asked for any other resource would wait for ever, so it runs anywhere."""
-        if self._offers[0] != (slots := self.slots):  # workers have joined or left
-            workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
-            self._offers = slots, {name for worker in workers for name in worker["resources"]}
-        return self._offers[1]
 
     def close(self) -> None:
         self.cleanup.close()

@@ -21,11 +21,13 @@ from dask.system import CPU_COUNT
 from flows.clusters import children, nanny
 from flows.clusters.cluster import DaskWorkers
 from flows.clusters.keys import new_tls_key
-from flows.clusters.nodes import announce_dashboard, start_scheduler
+from flows.clusters.nodes import GPUS_VARIABLE, announce_dashboard, start_scheduler
+from flows.clusters.resources import CORE
 from flows.clusters.tls import isolate_tls_errors
 from flows.clusters.tuning import ONE_THREAD
 from flows.engine.workers import Graph
 from flows.errors import RunFailed
+from saliency_tasks.models.devices import gpu_resources
 
 START_ATTEMPTS = 3  # failures in a row for each worker, after which the run gives up
 
@@ -39,9 +41,12 @@ class LocalWorkers(DaskWorkers):
         note: Callable[[str], None] = print,
         *,
         dashboard: bool = False,
+        gpus: int = 0,
     ) -> None:
+        """Each of the `gpus` gets a worker beside the `count` others."""
         super().__init__()
-        self._count = count or CPU_COUNT
+        self._count, self._gpus = (count or CPU_COUNT) + gpus, gpus
+        self._offered = {*gpu_resources(gpus), CORE} if gpus else set()
         self._note, self._dashboard = note, dashboard
         self._scratch = Path(gettempdir(), f"saliency-{secrets.token_hex(6)}")
         self._futures: WeakSet[Future[Any]] = WeakSet()
@@ -84,7 +89,12 @@ class LocalWorkers(DaskWorkers):
 
     def _spawn(self) -> subprocess.Popen[str]:
         scratch = str(self._scratch)
-        environment = {**os.environ, **ONE_THREAD, "TMPDIR": scratch}
+        environment = {
+            **os.environ,
+            **ONE_THREAD,
+            "TMPDIR": scratch,
+            GPUS_VARIABLE: str(self._gpus),
+        }
         return children.spawn(
             nanny.__name__, str(self._count), scratch, environment=environment, answers=True
         )

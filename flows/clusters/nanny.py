@@ -19,6 +19,7 @@ from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import NoReturn
 
@@ -43,7 +44,7 @@ Tell = Callable[[str], object]
 _forking = threading.Lock()
 
 
-async def work(tell: Tell, *, scheduler: str, key: str) -> None:
+async def work(tell: Tell, number: int, *, scheduler: str, key: str) -> None:
     import dask
 
     from flows.clusters.nodes import Worker, security_of
@@ -55,7 +56,12 @@ async def work(tell: Tell, *, scheduler: str, key: str) -> None:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     # The sliding window bounds memory, so nothing is spilled and no worker is paused.
     worker = Worker(
-        scheduler, nthreads=1, host="127.0.0.1", memory_limit=0, security=security_of(key)
+        scheduler,
+        number=number,
+        nthreads=1,
+        host="127.0.0.1",
+        memory_limit=0,
+        security=security_of(key),
     )
     async with worker:
         gc.freeze()
@@ -65,22 +71,24 @@ async def work(tell: Tell, *, scheduler: str, key: str) -> None:
 
 
 def keep_running(count: int, contact: str, tell: Tell) -> NoReturn:
-    def run() -> None:
+    def run(number: int) -> None:
         with _telling_errors(tell):
-            asyncio.run(work(tell, **json.loads(contact)))
+            asyncio.run(work(tell, number, **json.loads(contact)))
 
-    started = 0
+    workers: dict[int, BaseProcess] = {}
     while True:
         with _forking:
-            workers = multiprocessing.active_children()
-            for _ in range(started - len(workers)):
-                tell("")
-            while len(workers) < count:
-                workers.append(multiprocessing.get_context("fork").Process(target=run))
-                workers[-1].start()
-        started = count
+            for number in range(count):
+                if number in workers:
+                    if workers[number].is_alive():
+                        continue
+                    tell("")
+                workers[number] = multiprocessing.get_context("fork").Process(
+                    None, run, args=[number]
+                )
+                workers[number].start()
         # With a time limit, since a dead worker's own children keep its sentinel open.
-        wait([worker.sentinel for worker in workers], timeout=1)
+        wait([worker.sentinel for worker in workers.values()], timeout=1)
 
 
 def _kill_workers(_said: str) -> None:

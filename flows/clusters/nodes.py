@@ -6,6 +6,7 @@ Dask's own also serve their logs and tasks over plain HTTP, even with the dashbo
 import base64
 import hmac
 import logging
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,6 +18,10 @@ from tornado.routing import Router
 from tornado.web import Application, RequestHandler
 
 from flows.clusters.keys import new_password, write_secret
+from flows.clusters.resources import worker_resources
+from saliency_tasks.models.devices import gpus
+
+GPUS_VARIABLE = "SALIENCY_GPUS"
 
 
 def security_of(key: str) -> distributed.Security:
@@ -28,7 +33,22 @@ def security_of(key: str) -> distributed.Security:
 
 
 class Worker(distributed.Worker):
-    """Opens no HTTP port. `dask worker` takes it as `--worker-class`, with `--no-dashboard`."""
+    """Opens no HTTP port. `dask worker` takes it as `--worker-class`, with `--no-dashboard`.
+
+    Of the workers that start together, the first `SALIENCY_GPUS` take a GPU each. Their `number`
+    is given, or else ends their name.
+    """
+
+    def __init__(self, *arguments: Any, number: int | None = None, **options: Any) -> None:
+        if number is None:
+            number = int(str(options["name"]).partition("-")[2] or 0)
+        if wanted := int(os.environ.get(GPUS_VARIABLE, 0)):
+            if len(found := gpus()) < wanted:
+                raise RuntimeError(f"this job was to have {wanted} GPU(s), but sees {len(found)}")
+            if number < wanted:
+                os.environ["CUDA_VISIBLE_DEVICES"] = found[number]
+            options["resources"] = worker_resources(int(number < wanted), threads=1)
+        super().__init__(*arguments, **options)
 
     def start_http_server(self, *arguments: Any, **options: Any) -> None:
         pass

@@ -5,7 +5,8 @@ import logging
 import re
 import socket
 import ssl
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Set
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -16,7 +17,14 @@ from urllib.parse import urlsplit
 import distributed
 from distributed.comm.core import FatalCommClosedError
 
-from flows.clusters.admission import GuardedWorkers, Requirements, check_cluster, watch_newcomers
+from flows.clusters.admission import (
+    GuardedWorkers,
+    Requirements,
+    check_cluster,
+    offer_resources,
+    watch_newcomers,
+)
+from flows.clusters.resources import usable
 from flows.engine.workers import Graph
 from flows.errors import BadSettings, RunFailed
 from flows.settings.job import Tls
@@ -24,6 +32,7 @@ from saliency_tasks.models.model import unload_models
 
 DEFAULT_PORT = 8786
 CONNECT_SECONDS = 10
+SETTLING_SECONDS = 2
 UNLOAD_SECONDS = 2  # a stuck worker must not hold up the end of the run
 
 
@@ -31,9 +40,16 @@ class RunningWorkers(GuardedWorkers):
     """The run leaves the scheduler and its workers running."""
 
     def __init__(
-        self, address: str, tls: Tls | None, requirements: Requirements, note: Callable[[str], None]
+        self,
+        address: str,
+        tls: Tls | None,
+        requirements: Requirements,
+        note: Callable[[str], None],
+        device: str = "auto",
+        check_device: Callable[[Set[str], str], None] = lambda offered, why_none: None,
     ) -> None:
         super().__init__(requirements, note)
+        self._device, self._check_device, self._asked = device, check_device, (-1, 0.0)
         self._refusals: list[str] = []
         scheme, self._host, self._port = _parse(address, "tls" if tls else "tcp")
         if tls and scheme == "tcp":
@@ -48,6 +64,15 @@ class RunningWorkers(GuardedWorkers):
     def slots(self) -> int:
         self._refuse_newcomers()
         return super().slots
+
+    @property
+    def offered(self) -> Set[str]:
+        # A worker that has just joined takes a moment to add its resources.
+        slots, (then, since) = self.slots, self._asked
+        if slots != then or time.monotonic() < since + SETTLING_SECONDS:
+            self._asked = slots, since if slots == then else time.monotonic()
+            self._offered |= _offers(self.client)
+        return usable(self._offered, self._device)
 
     def submit(self, graph: Graph) -> Future[Any]:
         self._refuse_newcomers()
@@ -88,7 +113,16 @@ class RunningWorkers(GuardedWorkers):
         self._refusals = watch_newcomers(client, self.requirements)
         if not client.nthreads():
             self.note(f"Waiting for workers: {self._address} has none yet.")
+            if self._device != "cpu":  # they decide where models run
+                client.wait_for_workers(1)
+                client.run(offer_resources, on_error="ignore")
+        self._check_device(_offers(client), "no worker has one: start it with --resources GPU=1")
         return client
+
+
+def _offers(client: distributed.Client) -> set[str]:
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return {name for worker in workers for name in worker["resources"]}
 
 
 def _unload_models(client: distributed.Client) -> None:

@@ -24,7 +24,8 @@ from flows.clusters import children, nodes, slurm_queue, tls
 from flows.clusters.admission import GuardedWorkers, Requirements
 from flows.clusters.keys import new_tls_key, write_secret
 from flows.clusters.nanny import SETTINGS
-from flows.clusters.nodes import announce_dashboard, start_scheduler
+from flows.clusters.nodes import GPUS_VARIABLE, announce_dashboard, start_scheduler
+from flows.clusters.resources import worker_resources
 from flows.clusters.tuning import ONE_THREAD
 from flows.engine.partition import Kit
 from flows.errors import BadSettings, RunFailed
@@ -52,6 +53,8 @@ class SlurmWorkers(GuardedWorkers):
         super().__init__(requirements, note)
         _check_machine(settings)
         self._settings, self._dashboard = settings, dashboard
+        if settings.gpus:
+            self._offered = {*worker_resources(settings.gpus, settings.cores)}
         self._name = f"saliency-{requirements.run_id}"
         self._labels = (f"job{number}" for number in count())
         self._jobs: dict[str, str] = {}  # by job id, the label that starts its workers' names
@@ -162,7 +165,7 @@ def _job_script(
     """`name` is the job's in the queue, and `label` starts the names of its workers."""
     from dask_jobqueue.slurm import SLURMJob
 
-    environment = {**ONE_THREAD, "PYTHONSAFEPATH": "1"} | {
+    environment = {**ONE_THREAD, "PYTHONSAFEPATH": "1", GPUS_VARIABLE: str(settings.gpus)} | {
         "DASK_" + setting.upper().replace(".", "__").replace("-", "_"): str(value)
         for setting, value in SETTINGS.items()
     }
@@ -173,6 +176,7 @@ def _job_script(
         f"--worker-class={nodes.__name__}.Worker",
         f"--preload={tls.__name__}",
     ]
+    gpus = [f"--gres=gpu:{settings.gpus}"] if settings.gpus else []
     return SLURMJob(
         scheduler,
         name=label,
@@ -189,7 +193,7 @@ def _job_script(
         python=shlex.quote(sys.executable),
         worker_extra_args=list(map(shlex.quote, options)),
         # Both, since a `log-directory` in Dask's configuration would take the errors elsewhere.
-        job_extra_directives=[f'--output="{log}"', f'--error="{log}"', *settings.directives],
+        job_extra_directives=[f'--output="{log}"', f'--error="{log}"', *gpus, *settings.directives],
         job_script_prologue=[*settings.prologue, *exports, _OWN_TEMPORARY_FOLDER],
     ).job_script()
 

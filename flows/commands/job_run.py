@@ -19,6 +19,7 @@ from flows.engine.prober import Prober
 from flows.engine.progress import Listener, Listeners
 from flows.engine.scanning import Scan
 from flows.engine.stored import Stored
+from flows.engine.trials import make_trials
 from flows.engine.workers import Workers
 from flows.errors import BadSettings
 from flows.graph.methods import build_methods, keep_policy
@@ -49,6 +50,7 @@ from flows.results.summary import summarise, write_summary
 from flows.settings import Job, dump_job
 from flows.settings.job_files import HEADER
 from saliency_tasks.kernel import load_runtime
+from saliency_tasks.models.model import Trials, unload_models
 from saliency_tasks.stage import Stage, in_order
 from storage.cache import Store
 from storage.cache.compaction import compact_if_scattered
@@ -98,12 +100,14 @@ class JobRun:
         self.record = RunRecord(without_secrets(job.out), started=time.time())
         self._listings = f"scratch/{self.record.id}/listings"
         self._scratch = self.store.root / self._listings
-        self.methods = build_methods(job)
+        unload_models()  # what an earlier run of this process loaded may have changed since
+        self._trials = Trials()
+        self.methods = build_methods(job, self._trials)
         self.store.exists()
         progress = Listeners(listeners)
         self.engine = Engine(
             Kit(self.store, job.lights, job.deadline, keep_policy(job)),
-            workers or workers_for(job, self.record.id, progress.note),
+            workers or workers_for(job, self._maps(), self.record.id, progress.note),
             job.batch_megabytes and job.batch_megabytes * 2**20,
             progress,
         )
@@ -170,9 +174,23 @@ class JobRun:
             threading.Thread(target=load_runtime).start()
         self.images = self.scan.divide(self.engine, self._scratch)
         self.store.create(self.images.depth)
-        self.methods = self.prober.settle()
+        self.settle_methods()
         self.record.depth, self.record.shelves[identify.SHELF] = self.images.depth, ["stamp"]
         self._protect(self._asked_for())
+
+    def settle_methods(self) -> None:
+        """With what the workers find out about them."""
+        if self._trials.wanted:
+            make_trials(self.engine, self._trials)
+            if self.job.device == "cuda":  # a model may turn to the GPU only after its trial
+                for found in self._trials.findings.values():
+                    found["wants_gpu"] = True
+            self.methods = build_methods(self.job, self._trials)
+            self.prober = Prober(self.job, self.methods, self.engine, self.scan.examples)
+        self.methods = self.prober.settle()
+
+    def _maps(self) -> list[Stage]:
+        return [method.map for method in self.methods]
 
     def outputs(self) -> tuple[Scores, *tuple[Output, ...]]:
         """Those that the job asks for."""
@@ -195,6 +213,7 @@ class JobRun:
             self._sums = engine.run(self.images, outputs, draft)
             details = summarise(self._sums, self.scan, scores, self.job.lights, draft)
             details |= {"job": dump_job(self.job), "probes": self.prober.records}
+            details["trials"] = self._trials.findings
             if self._may_write_job_file():
                 draft.write(JOB_FILE, details["job"].encode())
             if _has_nothing(details) and exists(self.out, SUMMARY_FILE):

@@ -79,7 +79,7 @@ def describe_plan(job: Job, listeners: Sequence[Listener] = ()) -> dict[str, Any
     with TemporaryDirectory() as scratch:
         images = job_run.scan.divide(engine, Folder(scratch))
         if job_run.store.exists():  # an empty store is planned without waiting for any model
-            job_run.methods = job_run.prober.settle()
+            job_run.settle_methods()
         outputs = job_run.outputs()
         stored_names = {name.rpartition("-")[0] for name in shelf_names(job_run.store)}
         sums = engine.run(images, [Forecast(outputs, stored_names)], title="Reading")

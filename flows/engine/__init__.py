@@ -1,6 +1,7 @@
 """From a job's files to its outputs, around what the store already holds.
 
 scanning     lists the files, and divides them into partitions
+trials       has a worker load each of the user's models
 prober       finds the stages' editions
 engine       takes each partition through the steps below
 partition    a partition's images, what it can ask of the store, and what an output is

@@ -9,12 +9,13 @@ import numpy as np
 
 from flows.engine.planner import Plan, Step
 from flows.engine.samples import Samples
-from flows.graph.sources import IMAGE_FILE, Loader, Reader
+from flows.graph.sources import IMAGE_FILE, Loader, Reader, is_lit
 from flows.graph.stages import resolution_of
 from saliency_tasks.stage import Stage
 
 LEAST_BYTES = 2048  # per result, which bounds the count in a batch of tiny images
 PIXELS_PER_BYTE = 16  # a cautious guess for a file that has not been read
+TURN_BYTES = 512 << 20  # for one image under several lights, unless a batch may have more
 MOST_TWINS = 16  # files that are kept in one batch because they may be identical
 
 
@@ -54,6 +55,14 @@ def bytes_in_flight(plan: Plan, samples: Samples) -> np.ndarray:
             each = each + (pixels / 4 if stage.inputs[0] == IMAGE_FILE else pixels * 6)
         total += step.active.sum(axis=1) * np.maximum(each, LEAST_BYTES)
     return total
+
+
+def lights_at_once(plan: Plan, samples: Samples, lights: int, most: float) -> np.ndarray:
+    """For each sample. A large image at full size takes its lights in several turns."""
+    lit = Plan({stage: step for stage, step in plan.steps.items() if is_lit(stage)})
+    active = np.max([np.ones(len(samples)), *(s.active.sum(axis=1) for s in lit.steps.values())], 0)
+    fitting = max(most, TURN_BYTES) * active // bytes_in_flight(lit, samples).clip(1)
+    return np.where(fitting < active, fitting.clip(1), lights).astype(np.int32)
 
 
 def new_bytes(samples: Samples) -> np.ndarray:

@@ -221,7 +221,8 @@ class _Pass:
         return self._get_kit
 
     def _take(self, given: Loadable) -> Finished:
-        for attempt in range(ROUNDS + 1):
+        attempt = turns = 0  # a turn takes large images on to further lights, and is no retry
+        while attempt <= ROUNDS + turns:
             if self._images.depth:
                 call = partial(_advance, self._start(0), given, not attempt)
                 (reached,) = _call_on_workers(self._engine, self._gate, "partition", [call])
@@ -232,7 +233,9 @@ class _Pass:
                     self._skip(reached.images, failed=len(reached.failures))
                 return reached
             given, work = reached
+            lights_done = given.lights_done.copy()
             self._compute(given, work, is_first=not attempt)
+            attempt, turns = attempt + 1, turns + (given.lights_done > lights_done).any()
         raise unreliable_store(self._kit)
 
     def _compute(self, partition: Partition, work: Work, *, is_first: bool) -> None:
@@ -248,7 +251,7 @@ class _Pass:
         def graph_of(rows: np.ndarray, token: str) -> Graph:
             uses = {recipe: Use(use) for recipe, by in work.uses.items() if (use := by[rows].max())}
             batch = Batch(get_kit, partition[rows], uses, self._cutter.most, witnesses)
-            return batch_graph(batch, self._kit.stages, token)
+            return batch_graph(batch, self._kit.stages, token, engine.workers.offered)
 
         def on_wait(rows: np.ndarray, seconds: float) -> None:
             first, last = (samples.names[int(row)].as_py() for row in rows[[0, -1]])
@@ -311,5 +314,5 @@ def _book(partition: Partition, rows: np.ndarray, report: BatchReport) -> None:
     for name, columns in report.files.items():
         partition.samples.files[name].columns[rows] = columns
     partition.failures.copy_from(report.failures, rows, np.arange(len(rows)))
-    partition.pending[rows] = report.again
+    partition.pending[rows], partition.lights_done[rows] = report.again, report.lights_done
     partition.tally += report.tally

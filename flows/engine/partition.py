@@ -107,6 +107,8 @@ class Partition:
         parts: Where results are looked for.
         rows: For a batch, its rows in the partition.
         pending: The rows that may still lack something.
+        lights_done: For each row, how many lights are behind it. See `batches.lights_at_once`.
+        light_stop: For each row, the light before which its batch stops.
         newest: The last pack of each shelf at planning. Batches look at no later one.
         kit: Set by each task, since it does not travel with the partition.
     """
@@ -123,6 +125,8 @@ class Partition:
         self.parts: Sequence[str] = ()
         self.rows = np.arange(len(self.samples))
         self.pending = np.ones(len(self.samples), bool)
+        self.lights_done = np.zeros(len(self.samples), np.int32)
+        self.light_stop: np.ndarray | None = None
         self.look_again()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -133,6 +137,7 @@ class Partition:
         few.failures.copy_from(self.failures, few.rows, rows)
         failed = np.flatnonzero(np.isin(rows, list(self.earlier))).tolist()
         few.earlier = {at: self.earlier[int(rows[at])] for at in failed}
+        few.lights_done = self.lights_done[rows]
         few.state = {name: each[rows] for name, each in self.state.items()}
         few.parts, few.rows, few.newest, few._look = self.parts, rows, self.newest, self._look
         return few
@@ -178,6 +183,12 @@ class Partition:
         wanted = np.zeros((len(self.samples), len(self.kit.lights)), bool)
         wanted[rows, lights] = True
         return wanted
+
+    def due(self) -> np.ndarray:
+        """The variants that are to be planned now."""
+        lights = np.arange(len(self.kit.lights))
+        due = self.pending[:, None] & (lights >= self.lights_done[:, None])
+        return due if self.light_stop is None else due & (lights < self.light_stop[:, None])
 
     def available(self, stage: Stage) -> np.ndarray:
         """The samples that have the files for a stage, and have not failed on the way to it."""

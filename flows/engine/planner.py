@@ -40,13 +40,14 @@ def make_plan(partition: Partition, outputs: Iterable[Output]) -> Plan:
     """For the pending rows. Of identical files, only the first has its results stored."""
     targets = [target for output in outputs for target in output.targets(partition)]
     first_twins, key_parts = partition.samples.first_twins(), partition.key_parts
+    due = partition.due()
     sinks = {target.stage: target.sink for target in targets if target.sink}
     # Variants by stage: to be in the store; to be in hand; and needed if the store were empty.
     to_store: dict[Stage, np.ndarray] = {}
     in_hand: dict[Stage, np.ndarray] = {}
     demand: dict[Stage, np.ndarray] = {}
     for stage, wanted, sink in targets:
-        wanted = wanted & (partition.available(stage) & partition.pending)[:, None]
+        wanted = wanted & due & partition.available(stage)[:, None]
         if not sink:
             wanted = _moved_to_first_twins(wanted, first_twins)
         _include(in_hand if sink else to_store, stage, wanted)

@@ -1,9 +1,8 @@
 """Finding the edition of each of a job's stages, before anything is planned."""
 
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from flows.engine.partition import Kit, Output
 from flows.engine.watchdog import WorkerDied, watched
 from flows.engine.workers import Graph
 from flows.graph.editions import Editions
-from flows.graph.methods import Method
+from flows.graph.methods import Method, has_own_models
 from flows.graph.probes import (
     AGAIN,
     LARGE,
@@ -29,11 +28,12 @@ from flows.graph.probes import (
     resized_picture,
     scores_probe,
 )
-from flows.settings.job import READY_MAPS, Job
+from flows.graph.stages import resolution_of
+from flows.settings.job import Job
 from saliency_tasks.arrays import Array, fitted_shape
+from saliency_tasks.models.devices import GPU, on_gpu
 from saliency_tasks.models.model import unload_models
-from saliency_tasks.registry import METHODS
-from saliency_tasks.stage import in_order
+from saliency_tasks.stage import Stage, in_order
 from storage.cache.editions import FIRST, Answers, ProbeRecords, record_name
 from storage.cache.packs import new_id
 from storage.decoding import picture_size
@@ -59,15 +59,17 @@ class Prober:
         self.records: dict[str, str] = {}  # as in `Editions`
 
     def recall(self) -> bool:
-        """Try the probes in this process. Returns whether the store knows all their answers."""
-        if _has_own_environment(self._job):
+        """Try the probes in this process. Returns whether the store knows all their answers.
+
+        Only built-in methods answer here as on a worker, which has the same source and weights.
+        """
+        if has_own_models(self._job):
             return False
         stored = self._stored()
         if not all(stored.values()):
             return False
         try:
-            # Of copies, as a live model that fills a cache in itself would get another recipe.
-            answers = self._answers(lambda questions: answer(deepcopy(questions)), repeat=False)
+            answers = self._answers(answer, repeat=False)
         finally:
             unload_models()
         found = {probe.shelf: _agreeing(probe, answers[probe], stored[probe]) for probe in stored}
@@ -105,8 +107,8 @@ class Prober:
 
         gather([(p, name) for p in self._probes for name in p.pictures if repeat or name != AGAIN])
         if not all(answers.values()) and (size := self._size_of_an_image()):
-            picture = resized_picture(fitted_shape(size, self._job.long_side or max(size)))
-            gather([(probe, picture) for probe in self._probes if not answers[probe]])
+            sides = {p: resolution_of(p.stage) or max(size) for p in answers if not answers[p]}
+            gather([(p, resized_picture(fitted_shape(size, side))) for p, side in sides.items()])
         return answers
 
     def _size_of_an_image(self) -> tuple[int, int] | None:
@@ -120,20 +122,22 @@ class Prober:
         engine = self._engine
         answers: list[Array | None] = [None] * len(questions)
         is_large = np.array([picture == LARGE for _, picture in questions])
-        batches = [rows for rows in map(np.flatnonzero, (is_large, ~is_large)) if len(rows)]
+        engine.workers.start()
         (asked_of := Output()).stages = [stage for stage, _ in questions]
 
         def say_awaited(rows: np.ndarray, seconds: float) -> None:
             engine.note_wait("the probe pictures", seconds)
 
-        engine.workers.start()
         with engine.workers.share(replace(engine.kit, outputs=[asked_of])) as kit:
+            needs = [_needs(stage, engine.workers.offered) for stage in asked_of.stages]
+            kinds = is_large + 2 * np.array([bool(each) for each in needs])
+            batches = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
 
             def graph_of(rows: np.ndarray, token: str) -> Graph:
                 asked = [(questions[row][0].recipe, questions[row][1]) for row in rows]
-                task = Task(("probe", token), answer_on_worker, kit, DataNode(None, asked))
-                needs = ChainMap(*(dict(s.resources) for s in in_order(asked_of.stages)))
-                return Graph({task.key: task}, task.key, {task.key: dict(needs)} if needs else {})
+                key, needed = ("probe", token), dict(ChainMap(*(needs[row] for row in rows)))
+                task = Task(key, answer_on_worker, kit, DataNode(None, asked), GPU in needed)
+                return Graph({key: task}, key, {key: needed} if needed else {})
 
             for rows, given in dispatch(engine.workers, batches, graph_of, say_awaited):
                 if not isinstance(given, WorkerDied):
@@ -167,11 +171,17 @@ class Prober:
         return name
 
 
+def _needs(stage: Stage, offered: Set[str]) -> dict[str, float]:
+    """Of all on the way to a stage, since one task computes all of that."""
+    needs = (dict(each.resources) for each in in_order([stage]) if each.resources.keys() <= offered)
+    return dict(ChainMap(*needs))
+
+
 def answer_on_worker(
-    get_kit: Callable[[], Kit], asked: Sequence[tuple[str, str]]
+    get_kit: Callable[[], Kit], asked: Sequence[tuple[str, str]], has_gpu: bool
 ) -> list[Array | None]:
     kit = get_kit()
-    with watched(kit.deadline) as renew:
+    with watched(kit.deadline) as renew, on_gpu(has_gpu):
         return answer(((kit.stages[recipe], picture) for recipe, picture in asked), renew)
 
 
@@ -186,13 +196,3 @@ def _agreeing(probe: Probe, answers: Answers, stored: dict[str, Answers]) -> str
         if distances[name] <= 1 and not (is_disputed and name.startswith(FIRST))
     ]
     return min(usable, key=distances.__getitem__, default="")
-
-
-def _has_own_environment(job: Job) -> bool:
-    """Whether the job's workers may answer otherwise than this process.
-
-    Built-in methods do not, since a worker is admitted only with the same source and weights.
-    """
-    built_in = (*METHODS, READY_MAPS)
-    has_models = any(spec.method not in built_in or "of" in spec.params for spec in job.methods)
-    return has_models and bool(job.scheduler or (job.slurm and job.slurm.prologue))

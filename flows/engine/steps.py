@@ -52,6 +52,7 @@ def advance(kit: Kit, given: Loadable, *, is_first: bool) -> tuple[Partition, Wo
             partition.pending[:] = False
             if len(work.order):
                 return partition, work
+        partition.lights_done[:] = 0
         if finished := _gather(partition):
             return finished
     raise unreliable_store(kit)

@@ -34,14 +34,18 @@ def end_worker() -> NoReturn:
 
 
 @contextmanager
-def watched(seconds: float | None) -> Iterator[Callable[[], None]]:
-    """Exit the process unless the yielded function is called at least every `seconds`."""
+def watched(seconds: float | None) -> Iterator[Callable[..., None]]:
+    """Exit the process unless the yielded function is called at least every `seconds`.
+
+    That function may be told how many images the next call takes, and allows as long for each.
+    """
     thread = threading.get_ident()
 
-    def renew() -> None:
-        if seconds and _expiries.get(thread, 0) < time.monotonic() + seconds:
+    def renew(images: int = 1) -> None:
+        due = time.monotonic() + (seconds or 0) * images
+        if seconds and not due <= _expiries.get(thread, 0) <= due + SLACK:
             with _lock:
-                _expiries[thread] = time.monotonic() + seconds + SLACK
+                _expiries[thread] = due + SLACK
                 _arm()
 
     try:

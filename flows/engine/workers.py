@@ -1,6 +1,6 @@
 """What the engine needs from whatever runs its graphs, and the simplest such things."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -27,6 +27,10 @@ class Workers(Protocol):
     def slots(self) -> int:
         """How many tasks can run at once, as of now."""
 
+    @property
+    def offered(self) -> Set[str]:
+        """The resources that tasks may ask for. One that has been offered stays so."""
+
     def start(self) -> None:
         """Begin to get ready, without waiting. Calling it is optional, and again is harmless."""
 
@@ -41,6 +45,8 @@ class Workers(Protocol):
 
 class Pool:
     """An executor's threads or processes: no scheduler to start. Only processes survive a crash."""
+
+    offered: Set[str] = frozenset()
 
     def __init__(self, executor: Executor, slots: int = CPU_COUNT) -> None:
         self._executor, self.slots = executor, slots

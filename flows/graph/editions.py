@@ -50,7 +50,10 @@ class Editions:
         made: dict[Stage, Stage] = {}
         for stage in in_order([declared]):
             probe, function = Probe(stage), stage.function
-            if function and not is_photo(stage) and (record := self.records.get(probe.shelf)):
+            # To check what follows a model, the workers that feed its GPU would have to load it.
+            follows_model = any(each.resources for each in in_order(stage.inputs))
+            is_checked = not is_photo(stage) and not follows_model
+            if function and is_checked and (record := self.records.get(probe.shelf)):
                 function = _Checked(function, probe, ProbeRecords(self.store, probe.shelf), record)
             inputs = tuple(made[upstream] for upstream in stage.inputs)
             made[stage] = replace(stage, function=function, inputs=inputs, edition=self.of(probe))

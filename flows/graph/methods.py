@@ -10,8 +10,8 @@ from flows.graph.sources import is_lit
 from flows.graph.stages import IMAGE, PHOTO, boxes_of, image_at, ready_maps, scores_of
 from flows.settings.job import READY_MAPS, Job, MethodSpec
 from saliency_tasks.lighting import Light
-from saliency_tasks.models.model import unload_models
-from saliency_tasks.registry import build_method
+from saliency_tasks.models.model import Trials
+from saliency_tasks.registry import METHODS, build_method, long_side
 from saliency_tasks.stage import Stage
 
 
@@ -34,16 +34,22 @@ class Method:
         )
 
 
-def build_methods(job: Job) -> list[Method]:
-    unload_models()  # what an earlier run of this process loaded may have changed since
-    return [Method.around(spec.name, map_stage(spec, job), job) for spec in job.methods]
+def build_methods(job: Job, trials: Trials) -> list[Method]:
+    with trials.deferring():
+        return [Method.around(spec.name, map_stage(spec, job), job) for spec in job.methods]
+
+
+def has_own_models(job: Job) -> bool:
+    built_in = (*METHODS, READY_MAPS)
+    return any(spec.method not in built_in or "of" in spec.params for spec in job.methods)
 
 
 def map_stage(spec: MethodSpec, job: Job) -> Stage:
     if spec.method == READY_MAPS:
         return ready_maps(spec.name)
     try:
-        return build_method(spec.method, image_at(job.long_side), **spec.params)
+        side = long_side(job.resolution, spec.method, spec.params)
+        return build_method(spec.method, image_at(side), **spec.params)
     except ValueError as error:
         raise BadSettings(str(error)) from error
 

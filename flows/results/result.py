@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -35,6 +35,7 @@ from flows.results.summary import read_summary, recorded_settings
 from flows.settings import Job, MethodSpec
 from saliency_tasks.arrays import Array, resize, to_floats
 from saliency_tasks.lighting import Light
+from saliency_tasks.models.model import Trials
 from saliency_tasks.stage import Stage
 from storage.arrow import from_texts, to_flags
 from storage.cache import Store
@@ -262,7 +263,9 @@ class Result:
     def methods(self) -> list[Method]:
         """As they were when the run was made."""
         pairs = zip(self.job.methods, self.details["methods"], strict=True)
-        maps = {spec.name: _as_it_was(spec, self.job, then, self.editions) for spec, then in pairs}
+        trials = self.details.get("trials")  # with their findings, no model is loaded
+        with Trials(dict(trials)).deferring() if trials else nullcontext():
+            maps = {s.name: _as_it_was(s, self.job, then, self.editions) for s, then in pairs}
         return [self.editions.method(Method.around(name, maps[name], self.job)) for name in maps]
 
 

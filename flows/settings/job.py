@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from glob import glob
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,11 +24,17 @@ from pydantic import (
 
 from flows.engine.watchdog import DEADLINE
 from flows.settings.levels import parse_levels
-from saliency_tasks.arrays import WORKING_SIDE
 from saliency_tasks.boxes import parse_ratio
 from saliency_tasks.lighting import Light
-from saliency_tasks.registry import DEFAULT_METHOD, method_label, parse_method, with_paths_from
-from saliency_tasks.registry.text import label_with_folder, redact_params
+from saliency_tasks.models.devices import Device
+from saliency_tasks.registry import (
+    DEFAULT_METHOD,
+    long_side,
+    method_label,
+    parse_method,
+    with_paths_from,
+)
+from saliency_tasks.registry.text import label_with_folder, parse_resolution, redact_params
 from storage.folder import absolute
 from storage.folder.locations import is_url, without_query
 
@@ -152,6 +159,27 @@ def _method(given: Any, info: ValidationInfo) -> Any:
     return {"name": name or method_label(method, params), "method": method, "params": params}
 
 
+def _one_for_each_checkpoint(specs: list[MethodSpec]) -> list[MethodSpec]:
+    """`weights=ckpt/*.pth` stands for a method for each file, with epoch 2 before epoch 10."""
+    expanded = []
+    for spec in specs:
+        pattern = spec.params.get("weights")
+        if not (isinstance(pattern, str) and re.search(r"[*?]", pattern)) or Path(pattern).exists():
+            expanded.append(spec)
+            continue
+        if not (files := glob(pattern.replace("[", "[[]"), recursive=True)):  # noqa: PTH207
+            raise ValueError(f"no file matches weights={pattern}")
+        is_named = spec.name != method_label(spec.method, spec.params)
+        stems = [Path(file).stem for file in files]
+        for file in sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file)):
+            params, path = {**spec.params, "weights": file}, Path(file)
+            stem = path.stem if stems.count(path.stem) == 1 else f"{path.parent.name}-{path.stem}"
+            label = method_label(spec.method, {**params, "weights": stem + path.suffix})
+            name = f"{spec.name}-{stem}" if is_named else label
+            expanded.append(MethodSpec(name=name, method=spec.method, params=params))
+    return expanded
+
+
 def _told_apart(specs: list[MethodSpec]) -> list[MethodSpec]:
     """Models whose files have one name, as all of `fit`'s do, take their folders' names too."""
     counts = Counter(spec.name.casefold() for spec in specs)
@@ -188,6 +216,7 @@ def _on_disk(location: str) -> str:
 class Slurm(Settings):
     jobs: PositiveInt = 1
     cores: PositiveInt = 1  # per job, each with a worker process
+    gpus: NonNegativeInt = 0  # per job, each of which takes one of those workers
     memory: Annotated[str, AfterValidator(_memory)] = "2GiB"  # per job
     walltime: Annotated[str, BeforeValidator(str)] = "01:00:00"  # TOML has bare times and minutes
     queue: str | None = None
@@ -198,11 +227,11 @@ class Slurm(Settings):
     prologue: Annotated[list[str], BeforeValidator(_listed)] = []
     logs: Annotated[Location, AfterValidator(_on_disk), Field(validate_default=True)] = "slurm-logs"
 
-
-def _resolution(value: object) -> int | str:
-    if value != "full" and not re.fullmatch(r"[1-9]\d*", str(value)):
-        raise ValueError(f'give the longest side in pixels, or "full", not {value!r}')
-    return "full" if value == "full" else int(str(value))
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.gpus > self.cores:
+            raise ValueError("each GPU takes a core, and more to feed it: raise the cores")
+        return self
 
 
 class Job(Settings):
@@ -215,12 +244,13 @@ class Job(Settings):
         list[Annotated[MethodSpec, BeforeValidator(_method)]],
         BeforeValidator(_listed),
         Field(min_length=1, validate_default=True),
+        AfterValidator(_one_for_each_checkpoint),
         AfterValidator(_told_apart),
     ] = [DEFAULT_METHOD]  # type: ignore[list-item]
     light: Levels = [1.0]
     lighting: dict[str, Levels] = {}
     limit: PositiveInt | None = None
-    resolution: Annotated[int | str, BeforeValidator(_resolution)] = WORKING_SIDE
+    resolution: Annotated[int | str, BeforeValidator(parse_resolution)] | None = None
     stretch: bool = True
 
     out: Location
@@ -231,6 +261,7 @@ class Job(Settings):
     crop: Annotated[list[str], BeforeValidator(parse_ratios)] = []
     prune: bool = False
 
+    device: Device = "auto"
     workers: PositiveInt | None = None
     scheduler: str | None = None
     tls: Tls | None = None
@@ -249,8 +280,8 @@ class Job(Settings):
 
     @property
     def long_side(self) -> int | None:
-        """The most that methods see, or None for no limit."""
-        return None if self.resolution == "full" else int(self.resolution)
+        """The most that built-in methods see, or None for no limit."""
+        return long_side(self.resolution, DEFAULT_METHOD, {})
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -2,22 +2,27 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from functools import partial
-from inspect import Parameter, signature
+from inspect import Parameter, isfunction, signature
 from itertools import islice
 from pathlib import Path
 from traceback import extract_tb
-from typing import Any
+from typing import Any, NamedTuple, cast
 
-from saliency_tasks.arrays import Image
+from saliency_tasks.arrays import Image, Map
 from saliency_tasks.credentials import is_credential, raise_if_revealing, with_credentials
+from saliency_tasks.models.devices import current_device
+from saliency_tasks.models.framing import Framing, framing_from
 from saliency_tasks.models.imports import is_users
-from saliency_tasks.models.model import Predictor
+from saliency_tasks.models.model import NETWORK_BATCH, Batches, Predictor, checked_map
 from saliency_tasks.models.snapshot import SIZE_LIMIT, absolute
-from saliency_tasks.registry.parameters import from_text, unknown_parameter
+from saliency_tasks.registry.parameters import checked, defaults_of, from_text, unknown_parameter
 
+BATCH = 16  # for `predict_batch`, unless its object has a `batch_size`
+_FRAMING = list(defaults_of(framing_from))
 _MOST_FILES = 256  # a larger folder holds data or results, rather than a model
 
 
@@ -53,29 +58,65 @@ class Call:
                     named[text], room = files, room - size
         return named
 
-    def bind(self, target: Any, paths: Mapping[str, str]) -> Predictor:
-        """A function of the image alone. A class takes the parameters, its instance the image.
+    def framing(self) -> Framing:
+        """For a PyTorch module."""
+        given = {key: value for key, value in self.params.items() if key in _FRAMING}
+        return framing_from(**checked(self.name, framing_from, given))
+
+    def bind(self, target: Any, paths: Mapping[str, str]) -> "Bound":
+        """A class takes the parameters, and its instance the images. A function takes both.
 
         `paths` has the new place of each path among the parameters that lies elsewhere here.
         """
-        if not callable(target):
+        has_batches = hasattr(target, "predict_batch")
+        if not (callable(target) or has_batches):
             raise ValueError(
                 f"the model {self.name} is not callable: it is {type(target).__name__}"
             )
-        declared = signature(target).parameters if self.params else {}
+        given = self.params | ({"weights": str(self.weights)} if self.weights else {})
+        if is_module(target) and not isinstance(target, type):
+            return self._bind_module(lambda: target, given, paths)
+        if has_batches and not isinstance(target, type):
+            owner, target = target, target.predict_batch
+        declared = _parameters(target)
+        if is_module(target) or makes_a_module(target, given):
+            return self._bind_module(target, given, paths)
         if all(option.kind != option.VAR_KEYWORD for option in declared.values()):
             known = list(declared)[0 if isinstance(target, type) else 1 :]  # after the image
             for key in self.params.keys() - known:
                 raise unknown_parameter(self.name, key, known)
-        given = self.params | ({"weights": str(self.weights)} if self.weights else {})
-        arguments = {
-            key: _read(_relocated(value, paths), declared.get(key)) for key, value in given.items()
-        }
+        arguments = _arguments(given, declared, paths)
         with self.loading():
-            predict = (
-                target(**arguments) if isinstance(target, type) else partial(target, **arguments)
-            )
-        return partial(_predict_discreetly, predict, arguments)
+            if isinstance(target, type):
+                owner = target(**arguments)
+                predict = owner.predict_batch if has_batches else owner
+            else:
+                predict = partial(target, **arguments)
+        discreet = partial(_predict_discreetly, predict, arguments)
+        if not has_batches:
+            return Bound(partial(_map_of, discreet, self.name), None, _takes_device(declared))
+        batch = max(1, int(getattr(owner, "batch_size", BATCH)))
+        return Bound(Batches(partial(_maps_of, discreet, self.name), batch), batch, True)
+
+    def _bind_module(
+        self, make: Callable[..., Any], given: Mapping[str, Any], paths: Mapping[str, str]
+    ) -> "Bound":
+        """What makes the module gets the parameters that it names, and any that are not ours."""
+        from torch.nn import Module
+
+        from saliency_tasks.models.pytorch import module_predictor
+
+        declared, ours = _parameters(make), [*_FRAMING, "weights"]
+        if all(option.kind != option.VAR_KEYWORD for option in declared.values()):
+            for key in given.keys() - {*declared, *ours}:
+                raise unknown_parameter(self.name, key, [*declared, *ours])
+        arguments, framing = _arguments(given, declared, paths), self.framing()
+        own = {key: value for key, value in arguments.items() if key in declared or key not in ours}
+        with self.loading():
+            if not isinstance(module := make(**own), Module):
+                raise TypeError("it takes no image, and returns no torch.nn.Module")
+            weights = None if "weights" in own else arguments.get("weights")
+            return Bound(module_predictor(module, weights, framing), NETWORK_BATCH, True, True)
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -93,6 +134,63 @@ class Call:
             raise refusal from error
 
 
+class Bound(NamedTuple):
+    """A model that is ready for images. With a `batch`, it takes lists of at most that many."""
+
+    predict: Predictor
+    batch: int | None
+    wants_gpu: bool
+    is_module: bool = False  # whose images need the call's framing
+
+
+def is_module(target: Any) -> bool:
+    """Whether it is a PyTorch module, or its class, with no way of its own to take an image."""
+    kind, torch = target if isinstance(target, type) else type(target), sys.modules.get("torch")
+    is_plain = torch and issubclass(kind, torch.nn.Module) and not hasattr(kind, "predict_batch")
+    return bool(torch and is_plain and kind.__call__ is torch.nn.Module.__call__)
+
+
+def makes_a_module(target: Any, given: Mapping[str, Any]) -> bool:
+    """Whether it is a function that has no place for an image."""
+    first = next(iter(_parameters(target).values()), None)
+    is_free = first and first.kind != first.VAR_KEYWORD and first.name not in given
+    return isfunction(target) and not (first and is_free and first.default in (None, first.empty))
+
+
+def _parameters(target: Any) -> Mapping[str, Parameter]:
+    try:
+        return signature(target).parameters
+    except ValueError:  # compiled code
+        return {}
+
+
+def _takes_device(declared: Mapping[str, Parameter]) -> bool:
+    """Any other default, such as "mps", is the model's own choice."""
+    if not (option := declared.get("device")):
+        return False
+    return option.default in (None, option.empty) or str(option.default).startswith(("cpu", "cuda"))
+
+
+def _arguments(
+    given: Mapping[str, Any], declared: Mapping[str, Parameter], paths: Mapping[str, str]
+) -> dict[str, Any]:
+    device = {"device": current_device()} if _takes_device(declared) else {}
+    return device | {k: _read(_relocated(v, paths), declared.get(k)) for k, v in given.items()}
+
+
+def _map_of(predict: Predictor, name: str, image: Image) -> Map:
+    # A copy, since the other methods read the same pixels.
+    return checked_map(predict(image.copy()), image.shape[:2], name)
+
+
+def _maps_of(predict: Predictor, name: str, images: list[Image]) -> list[Map]:
+    maps = predict([image.copy() for image in images])
+    if not isinstance(maps, Sized) or len(maps) != len(images):
+        raise ValueError(f"predict_batch of the model {name} must give one map for each image")
+    pairs = zip(cast(Sequence[Any], maps), images, strict=True)
+    return [checked_map(each, image.shape[:2], name) for each, image in pairs]
+
+
 def files_in(path: Path, most: int | None = None) -> list[Path]:
     """A file itself, or a folder's visible files (so no `.env`). Empty if it has over `most`."""
     found = list(islice(path.rglob("*"), most and most + 1)) if path.is_dir() else [path]
@@ -104,11 +202,9 @@ def files_in(path: Path, most: int | None = None) -> list[Path]:
     )
 
 
-def _predict_discreetly(
-    predict: Callable[..., Any], arguments: dict[str, Any], image: Image
-) -> Any:
+def _predict_discreetly(predict: Predictor, arguments: dict[str, Any], given: Any) -> Any:
     try:
-        return predict(image)
+        return predict(given)
     except (Exception, SystemExit) as error:
         # The caller may have bound a credential with `partial`.
         raise_if_revealing(error, getattr(predict, "keywords", arguments))

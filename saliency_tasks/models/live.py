@@ -83,6 +83,9 @@ class _Hasher(_Pickler):
             return ascii(value).encode()
         if kind in (set, frozenset):
             return sorted(_Hasher().digest(item) for item in value)
+        if kind.__module__.startswith("torch") and hasattr(value, "untyped_storage"):
+            # A tensor's pickle holds its address.
+            return str(value.dtype), value.detach().cpu().double().numpy()
         if kind is CodeType:
             names = value.co_names, value.co_varnames, value.co_argcount
             return value.co_code, value.co_exceptiontable, value.co_consts, names

@@ -1,7 +1,8 @@
-"""Pretrained backbones, from the model hub at a pinned revision or from the user's folder."""
+"""Files from the model hub: users' networks, and backbones at a pinned revision."""
 
 import os
-from pathlib import Path
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import cv2
@@ -9,6 +10,7 @@ import numpy as np
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.models.snapshot import digest_of
+from saliency_tasks.registry.text import HUB
 
 FILE = "model.safetensors"
 
@@ -50,17 +52,37 @@ class Backbone(NamedTuple):
         return f"https://huggingface.co/{self.repository}/resolve/{self.revision}/{FILE}"
 
     def _download(self) -> Path:
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import hf_hub_download
+        advice = f"Connect once, or save {self._address} in a folder and add :backbone=FOLDER"
+        return _download(self.repository, FILE, self.revision, f"{advice} to the method")
 
-        try:
-            return Path(hf_hub_download(self.repository, FILE, revision=self.revision))
-        except Exception as error:  # the hub's errors share no class with those of its HTTP client
-            raise ValueError(
-                f"{self.repository} is not on this machine, and could not be downloaded "
-                f"({type(error).__name__}). Connect once, or save {self._address} in a folder "
-                "and add :backbone=FOLDER to the method"
-            ) from error
+
+def from_hub(
+    url: str, revision: str | None, names_beside: Callable[[Path], list[str]]
+) -> tuple[Path, str]:
+    """The file `hf://OWNER/REPO/FILE`, with those that it needs beside it, and its commit."""
+    parts = PurePosixPath(url.removeprefix(HUB)).parts
+    if len(parts) < 3:
+        raise ValueError(f"{url}: write a file on the model hub as {HUB}OWNER/REPO/FILE.onnx")
+    repository, _, named = "/".join(parts[:2]).partition("@")
+    file, advice = PurePosixPath(*parts[2:]), "Check the name, the revision and your access"
+    path = _download(repository, str(file), str(revision or named) or None, advice)
+    commit = path.parents[len(file.parts) - 1].name  # the hub's cache has a folder for each
+    for name in names_beside(path):
+        _download(repository, str(file.parent / name), commit, advice)
+    return path, commit
+
+
+def _download(repository: str, file: str, revision: str | None, advice: str) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, file, revision=revision))
+    except Exception as error:  # the hub's errors share no class with those of its HTTP client
+        raise ValueError(
+            f"{file} of {repository} is not on this machine, and could not be downloaded "
+            f"({type(error).__name__}). {advice}"
+        ) from error
 
 
 DINOV2 = Backbone(

@@ -10,7 +10,8 @@ import pickle
 import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import chdir, nullcontext, suppress
+from contextlib import chdir, nullcontext
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
@@ -19,13 +20,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any, TypeAlias
-from uuid import uuid4
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from saliency_tasks.arrays import Image, Map
-from saliency_tasks.models.call import Call, files_in
+from saliency_tasks.models.call import Call, files_in, is_module, makes_a_module
+from saliency_tasks.models.devices import GPU, current_device, has_started_cuda
 from saliency_tasks.models.imports import (
     Imports,
     Sources,
@@ -35,7 +35,18 @@ from saliency_tasks.models.imports import (
     opened_files,
 )
 from saliency_tasks.models.live import hashed, pickled
-from saliency_tasks.models.model import ONE_AT_A_TIME, Model, Predictor, checked_map
+from saliency_tasks.models.model import (
+    DEFERRED,
+    MEMORY_PER_FILE_BYTE,
+    ONE_AT_A_TIME,
+    Findings,
+    Model,
+    NeedsUsersFiles,
+    Predictor,
+    findings_of,
+    network_stage,
+    new_key,
+)
 from saliency_tasks.models.snapshot import Copy, Snapshot, absolute, digest_of
 from saliency_tasks.registry.parameters import suggestion
 from saliency_tasks.registry.text import Method, python_file
@@ -61,12 +72,12 @@ def build(image: Stage, model: Method, name: str, params: dict[str, Any]) -> Sta
         bundle = _bundled(model, call, lambda: model, module_files(module, [Path.cwd()]))
         package = module.partition(".")[0]
         installed = _package_digest(package) if is_installed(package) else ""
-        return bundle.model(model + installed).stage(image)
+        return bundle.stage(image, model + installed)
     file, attribute = file_and_attribute
     if not (path := absolute(file).resolve()).is_file():
         raise ValueError(f"the model's file does not exist: {path}")
     bundle = _bundled(attribute, call, lambda: (path, attribute), [path], [path.parent])
-    return bundle.model(attribute).stage(image)
+    return bundle.stage(image, attribute)
 
 
 @cache
@@ -79,18 +90,20 @@ def _package_digest(package: str) -> str:
 
 
 def _live_stage(image: Stage, target: Callable[..., Any], call: Call) -> Stage:
-    def copied() -> Model:
+    def copied() -> Stage:
         digest, texts = hashed(target)
-        return _bundled(digest, call, partial(pickled, target), texts=texts).model(digest)
+        return _bundled(digest, call, partial(pickled, target), texts=texts).stage(image, digest)
 
-    if isinstance(target, type):  # the caller holds no instance, so every process makes its own
-        return copied().stage(image)
-    predict = call.bind(target, {})
+    # Every process makes its own instance. The caller's module keeps its mode and its device.
+    if isinstance(target, type) or is_module(target) or makes_a_module(target, call.params):
+        return copied()
+    bound = call.bind(target, {})
     try:
-        copy = copied()
+        sent = copied()
     except Exception as error:  # an object that refuses pickling may raise anything
-        return Stage(call.name, _Live(predict, call.name, error), (image,), fingerprint=uuid4().hex)
-    return replace(copy.stage(image), function=_Live(predict, call.name, copy))
+        function = _Live(bound.predict, call.name, error)
+        return Stage(call.name, function, (image,), fingerprint=new_key(), batch=bound.batch)
+    return replace(sent, function=_Live(bound.predict, call.name, sent.function), batch=bound.batch)
 
 
 @dataclass(frozen=True)
@@ -99,10 +112,10 @@ class _Live:
 
     predict: Predictor
     name: str
-    copy: Model | Exception
+    copy: Predictor | Exception | None
 
-    def __call__(self, image: Image) -> Map:
-        return checked_map(self.predict(image.copy()), image.shape[:2], self.name)
+    def __call__(self, given: Any) -> Any:
+        return self.predict(given)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self.copy, Exception):
@@ -123,11 +136,20 @@ def _bundled(
 ) -> "_Bundle":
     """A recent bundle if its files are unchanged, so that `detect` in a loop tries a model once."""
     declared = [*sources, *(files_in(call.weights) if call.weights else ())]
-    key = repr((label, call.name, call.text, Path.cwd(), declared, call.named_files()))
+    identity = xxh3_128_hexdigest(repr((label, call.name, call.text, declared)).encode())
+
+    def draft() -> _Bundle:
+        return _Bundle(code(), call, declared, [*folders, Path.cwd()], [*texts])
+
+    if trials := DEFERRED.get():
+        untried = trials.drafts[identity] = trials.drafts.get(identity) or draft()
+        found = findings_of(identity, untried.try_out)
+        return untried.knowing(found) if found else untried
+    key = repr((identity, Path.cwd(), call.named_files()))
     with ONE_AT_A_TIME:
         bundle = _recent.pop(key, None)
         if not (bundle and bundle.files.is_current()):
-            bundle = _Bundle(code(), call, declared, [*folders, Path.cwd()], [*texts])
+            bundle = (untried := draft()).knowing(untried.try_out())
         _recent[key] = bundle
         if len(_recent) > _RECENT_COUNT:
             del _recent[next(iter(_recent))]
@@ -135,39 +157,54 @@ def _bundled(
 
 
 class _Bundle:
-    """What is sent to a worker. One trial shows what the model imports, reads and writes."""
+    """What is sent to a worker: at first what the source shows, and then what a trial has found."""
 
     def __init__(
         self, code: _Code, call: Call, declared: list[Path], folders: list[Path], texts: list[str]
     ) -> None:
         self.code, self.call, self.directory = code, call, Path.cwd()
-        named, imports = call.named_files(), Imports(folders)
-        with opened_files() as (read, written):
-            with imports.entered():
-                predict = call.bind(_target(code, call, Path), {})
-            loaded = len(imports.modules)
-            # A model may well refuse so small an image. Its real faults show on the real ones.
-            with imports.entered(), suppress(Exception, SystemExit):
-                predict(_TRIAL_IMAGE.copy())
+        self._declared, self._searched, self._texts, self._key = declared, folders, texts, new_key()
+        self.named, self.folders, self._found = call.named_files(), folders, Findings()
+        sent = Sources([*declared, *chain(*self.named.values())], folders)
+        self.files, self.imports_late = Snapshot.take(sent.files), sent.imports_late
 
+    @property
+    def model(self) -> Model:
+        return Model(self._key, partial(_Loaded, self))
+
+    def try_out(self) -> Findings:
+        """The model stays loaded, and serves the bundle that is made from the findings."""
+        return self.model.predictor().try_out()
+
+    def knowing(self, found: Findings) -> "_Bundle":
+        read, written, modules, folders = (
+            list(map(Path, found[name])) for name in ("read", "written", "modules", "folders")
+        )
         outputs = {place for path in written for place in (path, *path.parents)}
-        self.named = {text: files for text, files in named.items() if absolute(text) not in outputs}
-        files = [vars(imports.modules[name]).get("__file__") for name in sorted(imports.modules)]
-        files += [path for path in read if path.suffix == ".py" and path not in outputs]
-        files += chain(*self.named.values())
-        sent = Sources([*declared, *map(Path, filter(None, files))], imports.folders)
+        tried = copy(self)
+        tried.named = {text: at for text, at in self.named.items() if absolute(text) not in outputs}
+        modules += [path for path in read if path.suffix == ".py" and path not in outputs]
+        sent = Sources([*self._declared, *modules, *chain(*tried.named.values())], folders)
         # Compiled libraries open files unseen, so what looks like a file's name counts as read.
-        names = filter(_FILE_NAME.fullmatch, [*texts, *sent.texts])
-        read += [absolute(folder / name) for name in names for folder in folders]
+        names = filter(_FILE_NAME.fullmatch, [*self._texts, *sent.texts])
+        read += [absolute(folder / name) for name in names for folder in self._searched]
         hashed_only = [path for path in read if path not in outputs and is_users(str(path))]
-        self.files, self.folders = Snapshot.take(sent.files, hashed_only), imports.folders
-        self.imports_late = sent.imports_late or len(imports.modules) > loaded
+        tried.files, tried.folders = Snapshot.take(sent.files, hashed_only, self.files), folders
+        tried.imports_late, tried._found = sent.imports_late or found["imports_late"], found
+        return tried
 
-    def model(self, code: str) -> Model:
+    def stage(self, image: Stage, code: str) -> Stage:
         """`code` stands for what decides the maps, other than the parameters and the files."""
         parts = json.dumps([code, self.call.text, self.files.fingerprint]).encode()
-        origin = str([self.directory, *self.folders])
-        return Model(self.call.name, xxh3_128_hexdigest(parts), partial(_Loaded, self), origin)
+        name, found = self.call.name, self._found
+        options: dict[str, Any] = {
+            "fingerprint": xxh3_128_hexdigest(parts),
+            "resources": {GPU: 1} if found.get("wants_gpu", True) else {},
+            "memory": MEMORY_PER_FILE_BYTE * self.files.size,
+        }
+        if found.get("is_module"):
+            return network_stage(name, self.model, image, self.call.framing(), **options)
+        return Stage(name, self.model, (image,), batch=found.get("batch"), **options)
 
 
 def _target(code: _Code, call: Call, locate: Callable[[Path], Path]) -> Any:
@@ -203,12 +240,49 @@ class _Loaded:
 
         self._directory, self._imports = directory, Imports(map(locate, bundle.folders))
         self._imports_late, self._may_import = bundle.imports_late, True
-        with chdir(directory), self._imports.entered():
-            self._predict = call.bind(_target(bundle.code, call, locate), paths)
+        self._call, self._has_source = call, has_source
+        self._original = copied().original if copied.cache_info().currsize else Path
+        try:
+            with chdir(directory), self._imports.entered(), opened_files() as self._opened:
+                self._bound = call.bind(_target(bundle.code, call, locate), paths)
+        except ValueError as error:
+            if has_source:
+                raise
+            raise NeedsUsersFiles(str(error)) from error
 
-    def __call__(self, image: Image) -> Any:
+    def __call__(self, given: Any) -> Any:
         imports = self._imports.entered() if self._may_import else nullcontext()
         with ONE_AT_A_TIME, chdir(self._directory), imports:
-            result = self._predict(image)
+            result = self._bound.predict(given)
         self._may_import = self._imports_late  # a lazy model loads or compiles on its first image
         return result
+
+    def try_out(self) -> Findings:
+        """What the model imports, reads and writes, as it loads and on one image."""
+        bound, modules_at_load = self._bound, len(self._imports.modules)
+        image = self._call.framing().prepare(_TRIAL_IMAGE) if bound.is_module else _TRIAL_IMAGE
+        with opened_files() as later:
+            try:
+                self([image] if bound.batch else image)
+            except ImportError as error:
+                if not self._has_source:
+                    raise NeedsUsersFiles(f"the model {self._call.name} fails: {error}") from error
+            except (Exception, SystemExit):
+                pass  # it may well refuse so small an image. Its real faults show on the real ones.
+        modules = self._imports.modules
+        files = filter(None, (vars(modules[name]).get("__file__") for name in sorted(modules)))
+        paths = {
+            "read": self._opened[0] + later[0],
+            "written": self._opened[1] + later[1],
+            "modules": list(map(Path, files)),
+            "folders": self._imports.folders,
+        }
+        if imports_late := len(modules) > modules_at_load:
+            self._imports_late = self._may_import = True
+        return {
+            **{kind: [*{str(self._original(p)): 0 for p in each}] for kind, each in paths.items()},
+            "imports_late": imports_late,
+            "batch": bound.batch,
+            "is_module": bound.is_module,
+            "wants_gpu": bound.wants_gpu or (current_device() == "cuda" and has_started_cuda()),
+        }

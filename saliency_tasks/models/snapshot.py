@@ -57,12 +57,23 @@ class Snapshot:
     contents: dict[Path, bytes]
 
     @classmethod
-    def take(cls, paths: list[Path], hashed_only: Iterable[Path] = ()) -> "Snapshot":
-        digests = {path: digest_of(path) for path in dict.fromkeys([*paths, *hashed_only])}
+    def take(
+        cls, paths: list[Path], hashed_only: Iterable[Path] = (), earlier: "Snapshot | None" = None
+    ) -> "Snapshot":
+        """The files that an `earlier` one holds stay as they were then."""
+        held = earlier.contents if earlier else {}
+        digests = {
+            path: earlier.digests[path] if earlier and path in held else digest_of(path)
+            for path in dict.fromkeys([*paths, *hashed_only])
+        }
         sent = [path for path in dict.fromkeys(paths) if os.path.isfile(path)]  # noqa: PTH113
         if sum(path.stat().st_size for path in sent) > SIZE_LIMIT:
             raise ValueError(f"a model's files, {sent[0]} and others, pass the limit of 2 GiB")
-        return cls(digests, {path: path.read_bytes() if digests[path] else b"" for path in sent})
+        return cls(digests, {p: held.get(p) or p.read_bytes() if digests[p] else b"" for p in sent})
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.contents.values()))
 
     @property
     def fingerprint(self) -> str:
@@ -83,7 +94,7 @@ class Copy:
     """
 
     def __init__(self, files: Snapshot) -> None:
-        self._root = Path(mkdtemp(prefix="saliency-model-"))
+        self._root = Path(mkdtemp(prefix="saliency-model-")).resolve()
         command = [sys.executable, "-I", "-S", "-c", _REMOVER, str(self._root)]
         remover = Popen(command, stdin=PIPE, stdout=DEVNULL, start_new_session=True)
         weakref.finalize(self, remover.communicate, b"\n")
@@ -93,3 +104,7 @@ class Copy:
 
     def locate(self, path: Path) -> Path:
         return self._root.joinpath(*path.parts[1:])
+
+    def original(self, path: Path) -> Path:
+        """The reverse of `locate`. A path outside the copy stays as it is."""
+        return "/" / path.relative_to(self._root) if path.is_relative_to(self._root) else path

@@ -10,12 +10,15 @@ from inspect import signature
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from saliency_tasks.arrays import WORKING_SIDE
 from saliency_tasks.registry.parameters import checked, defaults_of, suggestion
 from saliency_tasks.registry.text import (
     Method,
     is_own_model,
+    members_of,
     method_label,
     parse_method,
+    parse_resolution,
     with_paths_from,
 )
 from saliency_tasks.stage import Stage
@@ -29,6 +32,7 @@ __all__ = [
     "Method",
     "build_method",
     "list_methods",
+    "long_side",
     "method_label",
     "method_parameters",
     "parse_method",
@@ -99,6 +103,23 @@ def build_method(method: Method, image: Stage, /, **params: Any) -> Stage:
     return _own_model(reference, image, params, method)
 
 
+def long_side(
+    resolution: int | str | None, method: Method, params: Mapping[str, Any]
+) -> int | None:
+    """The most that a method sees, or None for whole images, which users' models get by default."""
+    if resolution is not None:
+        return None if (side := parse_resolution(resolution)) == "full" else int(side)
+    method, written = parse_method(method)
+    if not isinstance(method, str) or is_own_model(method):
+        return None
+    if method not in METHODS:
+        return WORKING_SIDE if _is_builder(_plugin(method)[1]) else None
+    members = members_of({**written, **params}.get("of", ()))
+    # Maps that are combined have one size, so all members see what the smallest does.
+    is_whole = members and not any(long_side(None, member, {}) for member in members)
+    return None if is_whole else WORKING_SIDE
+
+
 def list_methods() -> dict[str, str]:
     """The summary of every method by its name, plug-ins included."""
     summaries = {name: entry.summary for name, entry in METHODS.items()}
@@ -119,7 +140,7 @@ def _own_model(model: Method, image: Stage, params: dict[str, Any], name: str) -
     if isinstance(model, str) and model.lower().endswith(".onnx"):
         from saliency_tasks.models import onnx
 
-        return onnx.build(image, model, name, **checked(name, onnx.build, params))
+        return onnx.build(image, model, name, params)
     from saliency_tasks.models import python
 
     return python.build(image, model, name, params)

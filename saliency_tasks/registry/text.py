@@ -12,6 +12,8 @@ from saliency_tasks.credentials import is_credential, placeholder
 
 Method: TypeAlias = str | Callable[..., Any]
 
+HUB = "hf://"
+
 _SETTINGS_START = re.compile(r":(?=\s*[\w-]+\s*=)")
 _NEXT_SETTING = re.compile(r",(?=\s*[\w-]+\s*=)")
 _PYTHON_FILE = re.compile(r"(.+\.py)(?::([\w.]+))?", re.IGNORECASE)
@@ -44,6 +46,12 @@ def parse_method(text: Method | Path) -> tuple[Method, dict[str, Any]]:
     return method, params
 
 
+def parse_resolution(value: object) -> int | str:
+    if value != "full" and not re.fullmatch(r"[1-9]\d*", str(value)):
+        raise ValueError(f'give the longest side in pixels, or "full", not {value!r}')
+    return "full" if value == "full" else int(str(value))
+
+
 def is_own_model(method: str) -> bool:
     """Whether a parsed method names a file or a module, rather than a listed method."""
     return _model_file(method) is not None or _PYTHON_MODULE.fullmatch(method) is not None
@@ -67,7 +75,7 @@ def method_label(method: Method, params: Mapping[str, Any]) -> str:
     elif method == "neural-large":
         params.pop("backbone", None)  # another copy of the same weights
     if "of" in params:
-        params["of"] = [method_label(member, {}) for member in _members(params["of"])]
+        params["of"] = [method_label(member, {}) for member in members_of(params["of"])]
     params = {key: value for key, value in params.items() if not is_credential(key, value)}
     if params.get("weights"):
         params["weights"] = Path(params["weights"]).stem
@@ -99,14 +107,14 @@ def with_paths_from(
 
     method, written = parse_method(method)
     params = {**written, **params}
-    if isinstance(method, str) and (file := _model_file(method)):
+    if isinstance(method, str) and (file := _model_file(method)) and not file.startswith(HUB):
         method = anchored(file) + method.removeprefix(file)
     is_network = method == "neural-large" or str(method).lower().endswith(".onnx")
     for key in ("weights", "backbone") if is_network else ("weights",):
         if params.get(key) and isinstance(params[key], str | Path):
             params[key] = anchored(params[key])
     if "of" in params:
-        members = (with_paths_from(folder, member, {}) for member in _members(params["of"]))
+        members = (with_paths_from(folder, member, {}) for member in members_of(params["of"]))
         params["of"] = [_written(*member) for member in members]
     return method, params
 
@@ -116,7 +124,7 @@ def redact_params(params: Mapping[str, Any]) -> dict[str, Any]:
     shared = dict(params)
     for name, value in params.items():
         if name == "of":
-            members = map(parse_method, _members(value))
+            members = map(parse_method, members_of(value))
             shared[name] = [_written(member, redact_params(own)) for member, own in members]
         elif is_credential(name, value):
             shared[name] = placeholder(name, value)
@@ -134,7 +142,7 @@ def _model_file(method: str) -> str | None:
     return found[0] if (found := python_file(method)) else None
 
 
-def _members(of: Any) -> list[Method]:
+def members_of(of: Any) -> list[Method]:
     if isinstance(of, str):
         return list(of.split("+"))
     return list(of) if isinstance(of, list | tuple) else [of]
@@ -146,7 +154,10 @@ def _short_name(method: Method) -> str:
     if not isinstance(method, str):
         return getattr(method, "__name__", type(method).__name__).strip("<>")
     if method.lower().endswith(".onnx"):
-        return Path(method).stem
+        stem, folders = Path(method).stem, method.removeprefix(HUB).split("/")[:-1]
+        # Most files on the hub are called model.onnx.
+        is_plain = method.startswith(HUB) and stem == "model" and len(folders) > 1
+        return folders[1].partition("@")[0] if is_plain else stem
     return found[1] if (found := python_file(method)) else method.rpartition(":")[2]
 
 

@@ -27,7 +27,7 @@ from flows.orchestration.server import prefect_server
 from flows.results.layout import JOB_FILE
 from flows.results.result import Result
 from flows.settings import DatasetSpec, Job, MethodSpec
-from saliency_tasks.arrays import Array, Mask
+from saliency_tasks.arrays import WORKING_SIDE, Array, Mask
 from saliency_tasks.registry import DEFAULT_METHOD, parse_method, with_paths_from
 from saliency_tasks.stage import Stage
 from storage.datasets.manifest import PRIVATE_LINKS
@@ -72,18 +72,20 @@ def fit(
     seed: int = 0,
     epochs: int | None = None,
     from_backbone: bool = False,
-    device: str = "auto",
 ) -> tuple[str, Result]:
     """Write weights to the job's `out`. Gives their path, and their run on the held-out images."""
     if "://" in job.out:
         raise BadSettings("weights are read from a disk: give a local --out")
     out = Folder(job.out)
     name, params = with_paths_from(".", *parse_method(method))
-    options = Options(str(name), params, seed, epochs, from_backbone, device)
+    options = Options(str(name), params, seed, epochs, from_backbone, job.device)
     trainer = _trainer(options)
     weights = f"{job.out}/{trainer.weights_file}"
     if exists(out, JOB_FILE) and not Path(weights).exists() and not exists(out, TRAINING_FILE):
         raise BadSettings(f"{job.out} holds another job or its results: use another --out")
+    # PyTorch may train on a GPU that ONNX Runtime cannot use. Fitted and shipped see the same.
+    device = "auto" if job.device == "cuda" else job.device
+    job = job.model_copy(update={"device": device, "resolution": WORKING_SIDE})
     first = {"methods": [trainer.shipped], "light": [], "lighting": trainer.lighting}
     job_run = JobRun(job.model_copy(update=first), [ConsoleProgress()], whole=True)
     job_run.record.out += " (training)"  # so that `gc` keeps its examples beside the validation
