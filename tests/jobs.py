@@ -39,9 +39,9 @@ def write_dataset(location, numbers, *, masks=True, shape=(48, 64)):
     return location
 
 
-def run_directly(images, *, workers=None, report=False, **settings):
+def run_directly(images, *, workers=None, threads=2, report=False, **settings):
     """A job's steps without Prefect and, unless `workers` are given, without a cluster."""
-    with JobRun(make_job(images, **settings), workers=workers or Threads(2)) as job_run:
+    with JobRun(make_job(images, **settings), workers=workers or Threads(threads)) as job_run:
         job_run.warm_up()
         result = job_run.run(with_report=report)
     return type(result)(result.job, result.details)

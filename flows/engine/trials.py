@@ -60,6 +60,5 @@ def _try_out(get_kit: Callable[[], Kit], recipe: str, has_gpu: bool) -> Findings
         try:
             return kit.stages[recipe]()
         except ValueError as error:
-            return (NeedsUsersFiles if isinstance(error, NeedsUsersFiles) else ValueError)(
-                str(error)
-            )
+            kind = NeedsUsersFiles if isinstance(error, NeedsUsersFiles) else ValueError
+            return kind(str(error))  # without its cause, which the driver may be unable to unpickle

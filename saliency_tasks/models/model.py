@@ -24,7 +24,7 @@ Findings: TypeAlias = dict[str, Any]  # of JSON values
 NETWORK_BATCH = 32
 MEMORY_PER_FILE_BYTE = 4  # a worker holds the file, the loaded weights and their activations
 # Of a network's input in one call. On a processor, a larger batch only takes more memory.
-_BATCH_PIXELS = {"cpu": 1 << 19, "cuda": 1 << 22}
+_BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 22}
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|ResourceExhausted|allocate", re.I)
 
 ONE_AT_A_TIME = threading.RLock()

@@ -80,7 +80,7 @@ def _download(repository: str, file: str, revision: str | None, advice: str) -> 
         return Path(hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # the hub's errors share no class with those of its HTTP client
         raise ValueError(
-            f"{file} of {repository} is not on this machine, and could not be downloaded "
+            f"{repository}/{file} is not on this machine, and could not be downloaded "
             f"({type(error).__name__}). {advice}"
         ) from error
 

@@ -22,9 +22,7 @@ def module_predictor(module: nn.Module, weights: str | None, framing: Framing) -
     if weights:
         module.load_state_dict(_weights_for(module, Path(weights)))
     if (device := current_device()) == "cuda" and not torch.cuda.is_available():
-        raise RuntimeError(
-            "this PyTorch cannot use the GPU: install another, or use the device cpu"
-        )
+        raise RuntimeError("this PyTorch cannot use the GPU: replace it, or use the device cpu")
     module.to(device).eval()
     factors, offsets = torch.from_numpy(framing.factors_and_offsets).to(device)
     dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)

@@ -10,7 +10,6 @@ from inspect import signature
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from saliency_tasks.arrays import WORKING_SIDE
 from saliency_tasks.registry.parameters import checked, defaults_of, suggestion
 from saliency_tasks.registry.text import (
     Method,
@@ -107,6 +106,8 @@ def long_side(
     resolution: int | str | None, method: Method, params: Mapping[str, Any]
 ) -> int | None:
     """The most that a method sees, or None for whole images, which users' models get by default."""
+    from saliency_tasks.arrays import WORKING_SIDE  # listing the methods needs no NumPy
+
     if resolution is not None:
         return None if (side := parse_resolution(resolution)) == "full" else int(side)
     method, written = parse_method(method)

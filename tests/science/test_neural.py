@@ -13,6 +13,7 @@ from skimage import data
 from saliency_tasks import detect, relight
 from saliency_tasks.detection import IMAGE
 from saliency_tasks.methods.neural import shipped_file
+from saliency_tasks.models.onnx import with_float_products
 from saliency_tasks.models.pretrained import DINOV2, FILE
 from saliency_tasks.registry import build_method
 from tests.networks import require_backbone
@@ -88,7 +89,17 @@ def test_light_and_colour_hardly_change_the_map(method):
 
 
 def test_the_file_runs_with_no_parameters_as_any_other(method):
-    np.testing.assert_array_equal(detect(PHOTO, str(shipped_file(method))), detect(PHOTO, method))
+    as_a_file = detect(PHOTO, str(shipped_file(method)), resolution=512)
+    np.testing.assert_array_equal(as_a_file, detect(PHOTO, method))
+
+
+def test_the_large_network_gives_the_same_in_the_form_that_a_gpu_runs(tmp_path):
+    require_backbone("neural-large")
+    graph = with_float_products(shipped_file("neural-large").read_bytes())
+    assert b"MatMulInteger" not in graph
+    (tmp_path / "floats.onnx").write_bytes(graph)
+    in_floats = detect(PHOTO, f"{tmp_path}/floats.onnx", resolution=512)
+    assert np.abs(in_floats - detect(PHOTO, "neural-large")).mean() < 0.002
 
 
 @pytest.mark.parametrize(("name", "megabytes"), [("neural", 10), ("neural-large", 20)])
@@ -126,7 +137,9 @@ def test_offline_the_message_says_how_to_get_the_backbone(tmp_path):
         HF_HUB_OFFLINE="1",
     )
     message = done.stderr.splitlines()[-1]
-    assert message.startswith("ValueError: facebook/dinov2-base is not on this machine")
+    assert message.startswith(
+        "ValueError: facebook/dinov2-base/model.safetensors is not on this machine"
+    )
     assert DINOV2.revision in message and "backbone=FOLDER" in message
 
 

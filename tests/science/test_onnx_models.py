@@ -1,4 +1,5 @@
 import pickle
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from scipy.special import expit
 
 from saliency_tasks import detect
 from saliency_tasks.detection import IMAGE
-from saliency_tasks.registry import build_method
+from saliency_tasks.models.model import unload_models
+from saliency_tasks.registry import build_method, with_paths_from
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 UNIT = PIXELS / 255
@@ -85,9 +87,57 @@ def test_weights_are_in_the_recipe_and_travel_with_the_stage(external, tmp_path,
     for file in Path().glob("net.*"):
         file.unlink()
     for channel, stage in enumerate(stages[1:]):
-        predict = pickle.loads(cloudpickle.dumps(stage)).function.load()
+        unload_models()
+        np.testing.assert_equal(
+            pickle.loads(cloudpickle.dumps(stage))(PIXELS), PIXELS[..., channel]
+        )
         assert not list(tmp_path.iterdir())
-        assert predict(PIXELS) == pytest.approx(UNIT[..., channel])
+
+
+@pytest.mark.parametrize(("batch", "expected"), [("n", 5), (1, 1)])
+def test_a_free_batch_axis_gets_batches(batch, expected):
+    """The network gives the length of its batch at every pixel."""
+    text = f"""<ir_version: 9, opset_import: ["" : 17]>
+    count (float[{batch}, 3, h, w] x) => (float[{batch}, 1, h, w] y) {{
+        length = Shape<end = 1>(x)
+        count = Cast<to = 1>(length)
+        levels = Constant<value_float = 255.0>()
+        level = Div(count, levels)
+        plane = ReduceMean<axes = [1]>(x)
+        zeros = Sub(plane, plane)
+        y = Add(zeros, level)
+    }}"""
+    onnx.save(onnx.parser.parse_model(text), "net.onnx")
+    maps = build_method("net.onnx", IMAGE).for_each([[PIXELS]] * 5)
+    assert [each[0, 0] for each in maps] == [expected] * 5
+
+
+def test_a_preset_gives_way_to_the_files_size_and_to_parameters():
+    save_network(RED, (6, 9))
+    found = detect(PIXELS // 4, "net.onnx:preset=u2net,normalisation=unit,activation=none")
+    assert found == pytest.approx(PIXELS[..., 0] // 4 / (PIXELS.max() // 4), abs=0.51 / 255)
+
+
+def test_a_network_from_the_hub_has_its_commit_in_its_recipe(tmp_path, monkeypatch):
+    """In the hub's own cache, which is all that its client reads when it is offline."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    save_network(RED, external=True)
+    (refs := Path("models--someone--cutter/refs")).mkdir(parents=True)
+    for branch, commit in (("main", "a" * 40), ("old", "b" * 40)):
+        (refs / branch).write_text(commit)
+        (folder := refs.parent / f"snapshots/{commit}/onnx").mkdir(parents=True)
+        shutil.copy("net.onnx", folder / "model.onnx")
+        shutil.copy("net.data", folder)
+    method = "hf://someone/cutter/onnx/model.onnx:normalisation=unit"
+    assert with_paths_from(".", method, {})[0].startswith("hf://")
+    stage = build_method(method, IMAGE)
+    assert stage.name == "cutter" and "a" * 40 in stage.fingerprint
+    np.testing.assert_equal(stage(PIXELS), PIXELS[..., 0])
+    old = build_method(method, IMAGE, revision="old")
+    assert stage != old == build_method(method.replace("cutter", "cutter@old"), IMAGE)
+    with pytest.raises(ValueError, match="could not be downloaded"):
+        build_method(method, IMAGE, revision="absent")
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,7 @@ def test_what_a_model_writes_is_not_part_of_it_and_it_loads_once(home):
     copies = [pickle.loads(cloudpickle.dumps(first)) for _ in range(8)]
     with ThreadPoolExecutor(4) as pool:
         assert {int(each[0, 0]) for each in pool.map(lambda copy: copy(PIXELS), copies)} == {7}
-    assert Path("loads.txt").read_text() == "xx"  # the trial, and the load
+    assert Path("loads.txt").read_text() == "x"
     assert stage("mine.py") == first
 
 
@@ -202,7 +202,7 @@ def test_a_loaded_model_leaves_the_imported_modules_alone(home, monkeypatch):
     monkeypatch.syspath_prepend(home)
     import_module("marker")
     built = stage("mine.py")
-    assert [built(PIXELS)[0, 0] for _ in range(3)] == [0, 1, 1]  # it may load on its first image
+    assert [built(PIXELS)[0, 0] for _ in range(3)] == [1, 1, 1]
     del sys.modules["marker"]
 
 
