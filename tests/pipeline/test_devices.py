@@ -102,7 +102,7 @@ def test_a_large_image_takes_its_lights_in_turns(monkeypatch):
     at_once = run_directly("data", **settings, out="at-once")
     monkeypatch.setattr(batches, "TURN_BYTES", 1)
     Path("events.log").unlink()
-    in_turns = run_directly("data", **settings, batch_megabytes=0.045)
+    in_turns = run_directly("data", **settings, batch_megabytes=0.052)
     assert max(event["count"] for event in events("count")) == 2
     assert_frame_equal(in_turns.scores, at_once.scores)
     assert (
@@ -142,15 +142,15 @@ def test_on_a_running_cluster_a_model_is_loaded_once_where_the_resource_is():
     with (
         background(*DASK, "scheduler", f"--port={port}", *options, **quiet),
         background(*worker, **quiet),
+        distributed.Client(address, timeout=60, set_as_default=False) as client,
     ):
-        with distributed.Client(address, timeout=60, set_as_default=False) as client:
-            client.wait_for_workers(1, 60)
-            with pytest.raises(ValueError, match="no worker has one"):
-                run_on_own_workers(**settings)
-            with background(*worker, "--resources=GPU=1", **quiet) as device:
-                client.wait_for_workers(2, 60)
-                with distributed.get_task_stream(client) as stream:
-                    assert len(run_on_own_workers(**settings).scores) == 24
+        client.wait_for_workers(1, 60)
+        with pytest.raises(ValueError, match="no worker has one"):
+            run_on_own_workers(**settings)
+        with background(*worker, "--resources=GPU=1", **quiet) as device:
+            client.wait_for_workers(2, 60)
+            with distributed.get_task_stream(client) as stream:
+                assert len(run_on_own_workers(**settings).scores) == 24
     assert [event["pid"] for event in events("device")] == [device.pid]
     assert {event["pid"] for event in events("count")} == {device.pid}
     (there,) = {task["worker"] for task in stream.data if ".device" in task["key"][0]}
