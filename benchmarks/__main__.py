@@ -6,7 +6,7 @@ from pathlib import Path
 
 RATIOS = ["ocltp", "scoring", "methods", "main_job", "start_up"]  # about ten minutes
 FUNCTIONS = ["lighting", "metrics", "renders", "first_calls"]
-LONGER = ["sizes", "scale", "peers", "capacity", "faults", "fine_tuning"]
+LONGER = ["sizes", "scale", "peers", "capacity", "faults", "fine_tuning", "devices", "gpu"]
 SCORES = ["accuracy", "networks", "published_maps", "ablation"]
 
 parser = argparse.ArgumentParser(usage=__doc__)

@@ -74,3 +74,42 @@ spec:
       volumes:
         - name: tls
           secret: {secretName: saliency-tls, defaultMode: 288}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: saliency-gpu-worker
+spec:
+  replicas: 0  # one for each GPU, with an image that is built for it
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {dask.org/cluster-name: saliency, app.kubernetes.io/component: gpu-worker}
+  template:
+    metadata:
+      labels: {dask.org/cluster-name: saliency, app.kubernetes.io/component: gpu-worker}
+    spec:
+      automountServiceAccountToken: false
+      securityContext: {runAsNonRoot: true, fsGroup: 1000}
+      tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+      containers:
+        - name: worker
+          image: saliency-flows
+          args:
+            - dask
+            - worker
+            - tls://saliency-scheduler:8786
+            - --name=$(POD_NAME)
+            - --nthreads=1
+            - --resources=GPU=1
+            - --memory-limit=0
+            - --no-dashboard
+            - --worker-class=flows.clusters.nodes.Worker
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+          envFrom: [{secretRef: {name: saliency-s3}}]
+          resources: {requests: {cpu: "2", memory: 8Gi}, limits: {memory: 8Gi, nvidia.com/gpu: "1"}}
+          volumeMounts: [{name: tls, mountPath: /tls, readOnly: true}]
+      volumes:
+        - name: tls
+          secret: {secretName: saliency-tls, defaultMode: 288}

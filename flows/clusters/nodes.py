@@ -40,9 +40,9 @@ class Worker(distributed.Worker):
     """
 
     def __init__(self, *arguments: Any, number: int | None = None, **options: Any) -> None:
-        if number is None:
-            number = int(str(options["name"]).partition("-")[2] or 0)
         if wanted := int(os.environ.get(GPUS_VARIABLE, 0)):
+            if number is None:
+                number = int(str(options["name"]).partition("-")[2] or 0)
             if len(found := gpus()) < wanted:
                 raise RuntimeError(f"this job was to have {wanted} GPU(s), but sees {len(found)}")
             if number < wanted:
