@@ -5,9 +5,9 @@ from importlib import import_module
 from pathlib import Path
 
 RATIOS = ["ocltp", "scoring", "methods", "main_job", "start_up"]  # about ten minutes
-FUNCTIONS = ["lighting", "metrics", "renders", "first_calls"]
+FUNCTIONS = ["lighting", "metrics", "renders", "exports", "first_calls"]
 LONGER = ["sizes", "scale", "peers", "capacity", "faults", "fine_tuning"]
-SCORES = ["accuracy", "networks", "published_maps", "ablation"]
+SCORES = ["accuracy", "networks", "matting", "framing", "published_maps", "ablation"]
 
 parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("data", type=Path)

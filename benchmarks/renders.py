@@ -25,7 +25,6 @@ def main(data: Path) -> None:
         "Copying the image": lambda case: case[0].copy(),
         "`find_boxes`, two crops": lambda case: find_boxes(case[1], "1:1,16:9"),
         "`binary_mask`": lambda case: render.binary_mask(case[2], case[1].shape),
-        "`cutout`": lambda case: render.cutout(case[0], case[2]),
         "`overlay`": lambda case: render.overlay(case[0], case[2]),
         "The image as a PNG": lambda case: encode_png(case[0]),
         "The same in OpenCV": lambda case: cv2.imencode(".png", case[0]),

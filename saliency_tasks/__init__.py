@@ -11,10 +11,17 @@ if TYPE_CHECKING:
     from saliency_tasks.detection import detect
     from saliency_tasks.lighting import relight
     from saliency_tasks.metrics import score
+    from saliency_tasks.pictures.cutouts import cut_out
 
-__all__ = ["detect", "find_boxes", "relight", "score"]
+__all__ = ["cut_out", "detect", "find_boxes", "relight", "score"]
 
-_HOMES = {"detect": "detection", "find_boxes": "boxes", "relight": "lighting", "score": "metrics"}
+_HOMES = {
+    "cut_out": "pictures.cutouts",
+    "detect": "detection",
+    "find_boxes": "boxes",
+    "relight": "lighting",
+    "score": "metrics",
+}
 
 
 def __getattr__(name: str) -> Any:

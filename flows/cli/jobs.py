@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from flows.cli.options import AsJson, path_option, takes_job
+from flows.cli.options import STYLE_OPTIONS, AsJson, path_option, takes_job
 from flows.cli.printing import in_units, print_json, print_outcome, print_table
 from flows.cli.status import DONE
 from saliency_tasks.registry import DEFAULT_METHOD
@@ -71,6 +71,8 @@ def plan(job: "Job", as_json: AsJson = False) -> int:
         "crop",
         "keep",
         "prune",
+        "export",
+        *STYLE_OPTIONS,
     )
 )
 def fit(

@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
@@ -11,6 +11,8 @@ from flows.errors import BadSettings
 
 if TYPE_CHECKING:
     from flows.settings import Job
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def path_option(text: str, *names: str, **options: Any) -> Any:
@@ -50,6 +52,68 @@ Stretch = Annotated[
 ]
 
 
+def kinds_option(kinds: Sequence[str]) -> Any:
+    text = f"{', '.join(kinds)}. May be repeated. [default: maps]"
+    return Option("--what", "-w", metavar="KIND", help=text)
+
+
+def chosen_kinds(given: Sequence[str] | None, kinds: Sequence[str]) -> list[str]:
+    chosen = list(dict.fromkeys(kind.strip() for text in given or () for kind in text.split(",")))
+    for kind in chosen:
+        if kind not in kinds:
+            raise BadSettings(f"unknown kind {kind!r}: use one of {', '.join(kinds)}")
+    return chosen
+
+
+def _style_options(
+    *,
+    size: Annotated[
+        str | None, Option(metavar="WxH,...", help="Of thumbnails. [default: 400x400]")
+    ] = None,
+    picture_format: Annotated[
+        str | None,
+        Option(metavar="png|jpeg|webp|avif", help="[default: png for cut-outs, else jpeg]"),
+    ] = None,
+    quality: Annotated[
+        int | None, Option(metavar="1..100", help="[default: 90, and 80 for AVIF]")
+    ] = None,
+    background: Annotated[
+        str | None, Option(metavar="COLOUR", help="Behind cut-outs and as padding, as '#f5f5f5'.")
+    ] = None,
+    trim: Annotated[
+        bool | None, Option("--trim/--no-trim", help="Trim cut-outs to the object.")
+    ] = None,
+    zoom: Annotated[
+        bool | None, Option("--zoom/--no-zoom", help="Zoom crops and thumbnails to the object.")
+    ] = None,
+    pad: Annotated[
+        bool | None, Option("--pad/--no-pad", help="Pad them where they would cut the object.")
+    ] = None,
+    margin: Annotated[
+        float | None, Option(metavar="SHARE", help="For trim, zoom and pad. [default: 0.05]")
+    ] = None,
+) -> None:
+    """Only its signature counts. The names are those of `saliency_tasks.pictures.style.Style`."""
+
+
+STYLE_OPTIONS = inspect.signature(_style_options).parameters
+
+
+def takes_style(command: Command) -> Command:
+    """Give a command the options for how pictures look, in place of its `**style`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    _declare(command, [*own, *STYLE_OPTIONS.values()])
+    return command
+
+
+def _declare(command: Any, parameters: Sequence[inspect.Parameter]) -> None:
+    """Typer reads a command's options from these."""
+    by_name = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+    command.__signature__ = inspect.Signature(by_name)
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+
+
+@takes_style
 def job_from_options(
     source: Annotated[
         str,
@@ -72,6 +136,10 @@ def job_from_options(
     save_maps: Annotated[bool, Option("--save-maps", help="Write the maps as PNG files.")] = False,
     boxes: Annotated[bool, Option("--boxes", help="Write each salient object's box.")] = False,
     crop: Crop = None,
+    export: Annotated[
+        list[str] | None,
+        Option(metavar="KIND,...", help="Also write cutouts, crops, thumbnails, masks..."),
+    ] = None,
     prune: Prune = False,
     limit: Annotated[int | None, Option(metavar="N", help="Only each data set's first N.")] = None,
     resolution: Resolution = None,
@@ -96,6 +164,7 @@ def job_from_options(
     deadline: Annotated[
         float | None, Option(metavar="SECONDS", help="For one stage of one image. [default: 120]")
     ] = None,
+    **style: Any,
 ) -> "Job":
     """Options that are left out leave a job file's settings as they are."""
     from flows.settings import make_job
@@ -118,6 +187,7 @@ def job_from_options(
         save_maps=save_maps or None,
         boxes=boxes or None,
         crop=crop,
+        export=export or None,
         prune=prune or None,
         limit=limit,
         resolution=resolution,
@@ -129,6 +199,7 @@ def job_from_options(
         tls={key: path for key, path in tls.items() if path} or None,
         dashboard=dashboard or None,
         deadline=deadline,
+        **style,
     )
 
 
@@ -146,9 +217,7 @@ def takes_job(
             return command(job, **options)
 
         _, *own = inspect.signature(command).parameters.values()
-        parameters = [*shared.values(), *own]
-        with_job.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        with_job.__annotations__ = {p.name: p.annotation for p in parameters}
+        _declare(with_job, [*shared.values(), *own])
         return with_job
 
     return decorate

@@ -1,34 +1,47 @@
 """Commands that need no store and no cluster: `detect`, `score` and `methods`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from flows.cli.options import AsJson, Stretch, path_option
+from flows.cli.options import AsJson, Stretch, chosen_kinds, kinds_option, path_option, takes_style
 from flows.cli.printing import print_json, print_outcome, print_table, printable
 from flows.cli.status import DONE, FAILED, SOME_IMAGES_FAILED
 from flows.errors import BadSettings
 from saliency_tasks.registry import DEFAULT_METHOD, list_methods, method_parameters
 from saliency_tasks.registry.text import as_text
 
+DETECTED = ("maps", "masks", "cutouts", "crops", "thumbnails", "overlays")
 
+
+@takes_style
 def detect(
     images: Annotated[list[str], Argument(metavar="IMAGE...", help="Files or URLs.")],
-    out: Annotated[str, path_option("The folder for <stem>.png.")],
+    out: Annotated[
+        str | None, path_option("The folder for the pictures. [default: one named KIND]")
+    ] = None,
     method: Annotated[
         list[str] | None,
         Option("-m", "--method", metavar="METHOD", help=f"[default: {DEFAULT_METHOD}]"),
     ] = None,
+    what: Annotated[list[str] | None, kinds_option(DETECTED)] = None,
+    crop: Annotated[str | None, Option(metavar="RATIOS", help="Of crops, as 1:1,16:9.")] = None,
+    **style: Any,
 ) -> int:
-    """Write the maps of a few files."""
+    """Write the maps, cut-outs, crops or thumbnails of a few files."""
     from flows.commands.detect import detect_files
 
     if method and len(method) > 1:
         raise BadSettings("detect takes one method: for several, use `saliency run --save-maps`")
-    failed = detect_files(images, out, method[0] if method else DEFAULT_METHOD)
+    implied = ["crops"] * bool(crop) + ["thumbnails"] * bool(style["size"])
+    kinds = chosen_kinds(what, DETECTED) or implied or ["maps"]
+    chosen = method[0] if method else DEFAULT_METHOD
+    failed = detect_files(images, out, chosen, kinds, {**style, "crop": crop})
     for path, reason in failed.items():
         print(printable(f"failed: {path}: {reason}"), file=sys.stderr)
+    if not out and len(failed) < len(set(images)):
+        print(f"Wrote to {', '.join(f'{kind}/' for kind in kinds)}")
     if not failed:
         return DONE
     return SOME_IMAGES_FAILED if len(failed) < len(set(images)) else FAILED

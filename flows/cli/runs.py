@@ -4,11 +4,20 @@ import sys
 import time
 from dataclasses import asdict
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from flows.cli.options import AsJson, Crop, Prune, Run, path_option
+from flows.cli.options import (
+    AsJson,
+    Crop,
+    Prune,
+    Run,
+    chosen_kinds,
+    kinds_option,
+    path_option,
+    takes_style,
+)
 from flows.cli.printing import in_units, print_json, print_table, printable
 from flows.cli.status import DONE, SOME_IMAGES_FAILED
 
@@ -18,13 +27,7 @@ Place = Annotated[
 StoreOption = Annotated[str | None, path_option("The store.", "--store")]
 
 
-class Kind(StrEnum):
-    maps = "maps"
-    masks = "masks"
-    cutouts = "cutouts"
-    overlays = "overlays"
-    relit = "relit"
-    boxes = "boxes"
+EXPORTED = ("maps", "masks", "cutouts", "crops", "thumbnails", "overlays", "relit", "boxes")
 
 
 class Layout(StrEnum):
@@ -92,17 +95,10 @@ def report(run: Run) -> int:
     return DONE
 
 
+@takes_style
 def export(
     run: Run,
-    what: Annotated[
-        list[Kind] | None,
-        Option(
-            "--what",
-            "-w",
-            metavar="KIND",
-            help=f"{', '.join(Kind)}. May be repeated. [default: maps]",
-        ),
-    ] = None,
+    what: Annotated[list[str] | None, kinds_option(EXPORTED)] = None,
     layout: Annotated[Layout, Option("--format", help="Files, or tar shards.")] = Layout.folders,
     out: Annotated[str | None, path_option("[default: RUN/exports]")] = None,
     methods: Annotated[
@@ -114,11 +110,13 @@ def export(
     ] = None,
     crop: Crop = None,
     prune: Prune = False,
+    **style: Any,
 ) -> int:
     """Write a run's results as pictures, shards or boxes."""
     from flows.commands.export import export_run
 
-    kinds = [kind.value for kind in what or ([] if crop else [Kind.maps])]
+    implied = ["thumbnails"] if style["size"] else [] if crop else ["maps"]
+    kinds = chosen_kinds(what, EXPORTED) or implied
     folder, failed = export_run(
         run,
         kinds,
@@ -128,6 +126,7 @@ def export(
         light=light,
         crop=crop,
         pruning=prune,
+        style=style,
     )
     print(f"Exported to {folder.url}")
     if failed:

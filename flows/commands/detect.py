@@ -1,22 +1,28 @@
-"""Maps for a list of files, with no store."""
+"""Maps, cut-outs and other pictures for a list of files, with no store."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flows.engine.failures import NearlyAllFailed, describe, is_hopeless
 from flows.engine.watchdog import DEADLINE, WorkerDied, end_worker, fatal_reason, watched
 from flows.errors import BadSettings
+from flows.graph.exports import Export, Original, restyled
 from flows.graph.working_image import working_image
-from saliency_tasks.detection import IMAGE, full_size_map
-from saliency_tasks.registry import METHODS, build_method, parse_method
-from saliency_tasks.stage import Stage
-from storage.decoding import encode_png, picture_size
-from storage.decoding.encode import is_unchanged_png
+from saliency_tasks.arrays import WORKING_SIDE, fitted_shape
+from saliency_tasks.detection import IMAGE
+from saliency_tasks.pictures.crops import resampled
+from saliency_tasks.pictures.style import Style
+from saliency_tasks.registry import build_method, is_built_in
+from saliency_tasks.stage import Stage, compute
+from storage.decoding import picture_size
+from storage.decoding.encode import is_unchanged
 from storage.folder import Folder, absolute
 from storage.folder.inputs import read_input
 from storage.folder.locations import file_name, split_name
@@ -25,25 +31,55 @@ from storage.folder.redaction import without_secrets
 MOST_WORKERS = 8  # each may hold a whole photograph
 BATCH = 32  # files at most
 
-File = tuple[str, str]  # an image's URL, and its map's name
+NO_OBJECT = "nothing stands out in it, so it has no cut-out"
+
+File = tuple[str, str]  # an image's URL, and the stem of its pictures' names
 
 
-def detect_files(images: Sequence[str], out: str, method: str) -> dict[str, str]:
-    """Write `<out>/<stem>.png` for each image. Returns the reasons of those that failed."""
-    folder = Folder(out)
-    names = _map_names(list(dict.fromkeys(map(absolute, images))))
-    _refuse_to_replace(folder, names)
+class Wanted(NamedTuple):
+    """What to make of each image, and where."""
+
+    method: str
+    out: Folder
+    exports: Mapping[str, Export]  # by subfolder: "" or a kind with a slash
+
+    def names(self, stem: str) -> list[str]:
+        return [
+            f"{subfolder}{stem}{'-' * bool(variety)}{variety}{export.extension}"
+            for subfolder, export in self.exports.items()
+            for variety in export.files()
+        ]
+
+
+def detect_files(
+    images: Sequence[str],
+    out: str | None,
+    method: str,
+    kinds: Sequence[str] = ("maps",),
+    style: Mapping[str, Any] | None = None,
+) -> dict[str, str]:
+    """Write each image's pictures. Returns the reasons of those that failed.
+
+    One kind goes into `out` itself. Several kinds, or one with no `out`, get a folder each.
+    """
+    names = _stems(list(dict.fromkeys(map(absolute, images))))
     _stage_of.cache_clear()  # a model's file may have changed since an earlier call
     _stage_of(method)
-    files = list(names.items())
+    look, is_matte = restyled(Style(), style or {}), not is_built_in(method)
+    exports = {
+        "" if out and len(set(kinds)) == 1 else f"{kind}/": Export.of(kind, look, is_matte=is_matte)
+        for kind in kinds
+    }
+    wanted, files = Wanted(method, Folder(out or "."), exports), list(names.items())
+    _refuse_to_replace(wanted, names)
     if len(files) == 1:  # without workers, whose import would take a tenth of a second
-        reasons = {0: _detect_batch(method, folder, files, deadline=None)[0]}
+        reasons = {0: _detect_batch(wanted, files, deadline=None)[0]}
     else:
-        reasons = _detect_on_workers(method, folder, files)
+        reasons = _detect_on_workers(wanted, files)
     return {without_secrets(files[row][0]): why for row, why in sorted(reasons.items()) if why}
 
 
-def _detect_on_workers(method: str, out: Folder, files: Sequence[File]) -> dict[int, str | None]:
+def _detect_on_workers(wanted: Wanted, files: Sequence[File]) -> dict[int, str | None]:
     from dask.task_spec import Task
 
     from flows.clusters.choice import workers_here
@@ -51,13 +87,13 @@ def _detect_on_workers(method: str, out: Folder, files: Sequence[File]) -> dict[
     from flows.engine.workers import Graph, Threads
 
     # A user's model may crash on one image, which must not cost the others.
-    risky = parse_method(method)[0] not in METHODS
+    risky = not is_built_in(wanted.method)
     workers = workers_here(len(files), seconds_each=0.005, risky=risky, most=MOST_WORKERS)
     deadline = None if isinstance(workers, Threads) else DEADLINE
 
     def graph_of(rows: np.ndarray, token: str) -> Graph:
         key, batch = ("detect", token), [files[row] for row in rows]
-        return Graph({key: Task(key, partial(_detect_batch, method, out, batch, deadline))}, key)
+        return Graph({key: Task(key, partial(_detect_batch, wanted, batch, deadline))}, key)
 
     size = min(BATCH, len(files) // BATCH + 1)
     batches = np.split(np.arange(len(files)), range(size, len(files), size))
@@ -82,34 +118,45 @@ def _stage_of(method: str) -> Stage:
 
 
 def _detect_batch(
-    method: str, out: Folder, files: Sequence[File], deadline: float | None
+    wanted: Wanted, files: Sequence[File], deadline: float | None
 ) -> list[str | None]:
     """Why each file failed, or None. Only a worker process, which may be ended, has a deadline."""
-    stage = _stage_of(method)
     reasons: list[str | None] = []
     with watched(deadline) as renew:
-        for url, name in files:
+        for url, stem in files:
             renew()
             try:
-                data = read_input(url)
-                size = picture_size(data)
-                saliency = full_size_map(working_image(data, size), stage, size)
+                contents = pictures_of(read_input(url), wanted)
             except (Exception, SystemExit) as error:  # a model may call sys.exit
                 if deadline and isinstance(error, MemoryError):
                     end_worker()
                 reasons.append(describe(error))
             else:
-                out.write(name, encode_png(saliency, signed=True))
-                reasons.append(None)
+                for name, content in zip(wanted.names(stem), contents, strict=True):
+                    if content:
+                        wanted.out.write(name, content)
+                reasons.append(None if all(contents) else NO_OBJECT)
     return reasons
 
 
-def _map_names(urls: Sequence[str]) -> dict[str, str]:
-    """An image's extension stays where two maps would otherwise collide."""
+def pictures_of(data: bytes, wanted: Wanted) -> list[bytes]:
+    original, exports = Original(lambda: data, picture_size(data)), wanted.exports.values()
+    if max(original.size) <= 2 * WORKING_SIDE or not all(e.reads_original for e in exports):
+        image = working_image(data, original.size)  # which gives the very map of a run
+    else:  # one decoding serves the method and the pictures
+        at_least = 2 * WORKING_SIDE if all(e.kind == "thumbnails" for e in exports) else None
+        pixels = original.photo(at_least).pixels
+        image = resampled(pixels, fitted_shape(original.size, WORKING_SIDE))
+    saliency = compute(_stage_of(wanted.method), {IMAGE: image})
+    return [content for export in exports for content in export.draw(saliency, original)]
+
+
+def _stems(urls: Sequence[str]) -> dict[str, str]:
+    """An image's extension stays where two names would otherwise collide."""
     paths = {url: PurePosixPath(file_name(*split_name(url))) for url in urls}
     stems = Counter(path.stem.casefold() for path in paths.values())
     names = {
-        url: f"{path.name if stems[path.stem.casefold()] > 1 else path.stem}.png"
+        url: path.name if stems[path.stem.casefold()] > 1 else path.stem
         for url, path in paths.items()
     }
     taken: dict[str, str] = {}
@@ -117,7 +164,7 @@ def _map_names(urls: Sequence[str]) -> dict[str, str]:
         _refuse_unless_a_file(url)
         if (other := taken.setdefault(name.casefold(), url)) != url:
             raise BadSettings(
-                f"{without_secrets(other)} and {without_secrets(url)} would both become {name}: "
+                f"{without_secrets(other)} and {without_secrets(url)} would both become {name}.*: "
                 "use `saliency run --save-maps`, which keeps subfolders apart"
             )
     return names
@@ -132,19 +179,21 @@ def _refuse_unless_a_file(url: str) -> None:
         raise BadSettings(f"there is no file {url}")
 
 
-def _refuse_to_replace(out: Folder, names: Mapping[str, str]) -> None:
-    """Earlier maps are known by their signature. Anything else may be the user's own work."""
-    if Path(out.url).is_file():
+def _refuse_to_replace(wanted: Wanted, stems: Mapping[str, str]) -> None:
+    """Earlier pictures are known by their signature. Anything else may be the user's own work."""
+    if Path((out := wanted.out).url).is_file():
         raise BadSettings(f"{out.url} is a file: give a folder for --out")
-    inputs = cache(lambda: {Path(url).resolve() for url in names})
-    for name in names.values():
+    inputs = cache(lambda: {Path(url).resolve() for url in stems})
+    for name in chain.from_iterable(map(wanted.names, stems.values())):
         try:
             earlier = out.read(name)
         except FileNotFoundError:
             continue
         if Path(out.url, name).resolve() in inputs():
-            raise BadSettings(f"a map would replace the image {out.url}/{name}: use another --out")
-        if not is_unchanged_png(earlier):
             raise BadSettings(
-                f"a map would replace your {out.url}/{name}: move it, or use another --out"
+                f"a result would replace the image {out.url}/{name}: use another --out"
+            )
+        if not is_unchanged(earlier):
+            raise BadSettings(
+                f"a result would replace your {out.url}/{name}: move it, or use another --out"
             )

@@ -1,11 +1,9 @@
 """Writing a run's results out as pictures, in folders or WebDataset shards."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
-from importlib.metadata import version
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -15,70 +13,29 @@ from flows.clusters.choice import workers_here
 from flows.commands.console import ConsoleProgress
 from flows.engine.partition import Gathered, Images, Output, Partition
 from flows.errors import BadSettings, RunFailed
-from flows.graph.methods import Method
-from flows.graph.sources import IMAGE_FILE, LIGHT, File, Loader, Reader
+from flows.graph.exports import restyled
 from flows.graph.stages import boxes_of
 from flows.report.wording import counted
+from flows.results.boxes import Boxes
+from flows.results.exports import series_of
 from flows.results.inventory import Inventory
 from flows.results.layout import BOXES_FILE, CURVES_FILE, EXPORTS, FAILURES_FILE, SCORES_FILE
 from flows.results.origins import is_shared, is_taken, record_origin
 from flows.results.result import Result, open_run
 from flows.results.saved_pictures import (
     PRUNING_A_SUBSET,
-    RELIT,
     Departed,
     Pictures,
-    Series,
     images_for,
-    map_png,
     prune,
 )
-from flows.results.scores import Boxes
-from flows.results.summary import DISTRIBUTION
 from flows.settings.job import parse_ratios
 from flows.settings.levels import parse_levels
-from saliency_tasks.arrays import Image, Map
-from saliency_tasks.lighting import Light, apply_light
-from saliency_tasks.pictures import render
-from saliency_tasks.stage import Stage
-from storage.decoding import decode_image, encode_jpeg, encode_png
+from saliency_tasks.lighting import Light
 from storage.folder import Folder
 from storage.outputs import Outputs, claim_folder, exists
 
-OVERLAY_QUALITY = 90
 REPLACED, LOST = "replaced", "lost"  # names of totals
-
-
-def full_size(image: File, light: Light) -> Image:
-    return apply_light(decode_image(image.read()), light)
-
-
-def relit_png(image: File, light: Light) -> bytes:
-    return encode_png(full_size(image, light))
-
-
-def mask_png(saliency: Map, image: File) -> bytes:
-    return encode_png(render.binary_mask(saliency, (image.height, image.width)), signed=True)
-
-
-def cutout_png(saliency: Map, image: File, light: Light) -> bytes:
-    return encode_png(render.cutout(full_size(image, light), saliency), signed=True)
-
-
-def overlay_jpeg(saliency: Map, image: File, light: Light) -> bytes:
-    return encode_jpeg(
-        render.overlay(full_size(image, light), saliency), OVERLAY_QUALITY, signed=True
-    )
-
-
-# For each kind that is made from a map: how, from what else, and its extension.
-FROM_MAPS: dict[str, tuple[Callable[..., bytes], tuple[Stage, ...], str]] = {
-    "maps": (map_png, (IMAGE_FILE,), ".png"),
-    "masks": (mask_png, (IMAGE_FILE,), ".png"),
-    "cutouts": (cutout_png, (IMAGE_FILE, LIGHT), ".png"),
-    "overlays": (overlay_jpeg, (IMAGE_FILE, LIGHT), ".jpg"),
-}
-READ_ORIGINALS = (cutout_png, overlay_jpeg)
 
 
 def export_run(
@@ -91,11 +48,16 @@ def export_run(
     light: str | None = None,
     crop: str | None = None,
     pruning: bool = False,
+    style: Mapping[str, Any] | None = None,
 ) -> tuple[Folder, int]:
-    """Export to `<out>/<kind>/<method>/`. Returns `out`, and the number of failed images."""
+    """Export to `<out>/<kind>/<method>/`. Returns `out`, and the number of failed images.
+
+    `style` has the keys of a `Style` that are to differ from the run's.
+    """
     result = open_run(run)
     folder = Folder(out) if out else result.out / EXPORTS
     lights, ratios = _choices(result, light, crop)
+    look = restyled(result.job.style, {**(style or {}), "crop": ratios})
     chosen = [result.method(name) for name in dict.fromkeys(methods)] if methods else result.methods
     chosen = [replace(m, lights=np.intersect1d(m.lights, lights)) for m in chosen]
     has_boxes = bool(crop) or "boxes" in kinds
@@ -115,7 +77,7 @@ def export_run(
     departed: Departed = None if pruning or is_subset or has_others else "count"
     for kind in (kind for kind in dict.fromkeys(kinds) if kind != "boxes"):
         claim_folder(folder / kind)
-        series = _series(kind, chosen, lights)
+        series = series_of(kind, result.job, chosen, lights, look)
         saved.append(Pictures(folder / kind, series, datasets, departed, shards=shards))
     boxed = [
         replace(method, boxes=replace(boxes_of(method.map, ratios), edition=method.boxes.edition))
@@ -146,21 +108,6 @@ def export_run(
         if pruning:
             prune(result, [folder], Folder(scratch))
     return folder, sums.failed
-
-
-def _series(kind: str, methods: Sequence[Method], lights: np.ndarray) -> list[Series]:
-    release = version(DISTRIBUTION)  # another one may draw the same map differently
-    if kind == RELIT:
-        relit = Loader("export.relit", relit_png, (IMAGE_FILE, LIGHT), fingerprint=release)
-        return [Series(relit, "", ".png", np.unique(lights))]
-    function, inputs, extension = FROM_MAPS[kind]
-    stage = partial(Reader if function in READ_ORIGINALS else Stage, fingerprint=release)
-    return [
-        Series(
-            stage(f"export.{kind}", function, (m.map, *inputs)), f"{m.name}/", extension, m.lights
-        )
-        for m in methods
-    ]
 
 
 class _Replaced(Output):

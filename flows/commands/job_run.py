@@ -24,6 +24,8 @@ from flows.engine.workers import Workers
 from flows.errors import BadSettings
 from flows.graph.methods import build_methods, keep_policy
 from flows.graph.sources import IMAGE_FILE, MASK_FILE, attributes_of, key_part_names, shelf_of
+from flows.results.boxes import Boxes
+from flows.results.exports import series_of
 from flows.results.inventory import Inventory
 from flows.results.layout import (
     BOXES_FILE,
@@ -45,7 +47,7 @@ from flows.results.saved_pictures import (
     map_png,
     prune,
 )
-from flows.results.scores import Boxes, Scores
+from flows.results.scores import Scores
 from flows.results.summary import summarise, write_summary
 from flows.settings import Job, dump_job
 from flows.settings.job_files import HEADER
@@ -114,7 +116,7 @@ class JobRun:
         with while_scanning():
             self.scan = Scan.of(job, progress.note, whole=whole)
         self.prober = Prober(job, self.methods, self.engine, self.scan.examples)
-        self.has_boxes = bool(job.boxes or job.crop)
+        self.has_boxes = job.has_boxes
         if job.prune and self.scan.subsets:
             raise BadSettings(PRUNING_A_SUBSET)
 
@@ -127,6 +129,8 @@ class JobRun:
         outputs.check([*RUN_FILES, *[BOXES_FILE] * self.has_boxes, *[JOB_FILE] * (not is_known)])
         if self.job.save_maps:
             claim_folder(self.out / "maps")
+        for kind in self.job.exported:
+            claim_folder(self.out / EXPORTS / kind)
         record_origin(self.out, images)
         self.store.create()
         self.record.save(self.store)
@@ -192,26 +196,36 @@ class JobRun:
     def _maps(self) -> list[Stage]:
         return [method.map for method in self.methods]
 
-    def outputs(self) -> tuple[Scores, *tuple[Output, ...]]:
+    def outputs(self) -> tuple[Scores, Boxes, *tuple[Output, ...]]:
         """Those that the job asks for."""
-        job, others = self.job, list[Output]([Boxes(self.methods)] * self.has_boxes)
+        job, others, datasets = self.job, list[Output](), len(self.job.datasets)
+        departed: Departed = None if job.prune or self.scan.subsets else "count"
         if job.save_maps:
             series = [
                 Series(Stage("save", map_png, (m.map, IMAGE_FILE)), f"{m.name}/", ".png", m.lights)
                 for m in self.methods
             ]
-            departed: Departed = None if job.prune or self.scan.subsets else "count"
-            others.append(Pictures(self.out / "maps", series, len(job.datasets), departed))
-        return Scores(self.methods, with_maps=job.keep != "scores" or not others), *others
+            others.append(Pictures(self.out / "maps", series, datasets, departed))
+        if job.exported and is_shared(self.out / EXPORTS, [self.out.url]):
+            departed = None
+        for kind in job.exported:
+            series = series_of(kind, job, self.methods, np.arange(len(job.lights)), job.style)
+            others.append(Pictures(self.out / EXPORTS / kind, series, datasets, departed))
+        with_maps = job.keep != "scores" or not (others or self.has_boxes)
+        boxes = Boxes(self.methods, with_table=self.has_boxes)
+        return Scores(self.methods, with_maps=with_maps), boxes, *others
 
     def compute(self) -> Result:
         """Make the outputs. The tables appear together, once all partitions are in them."""
-        engine, (scores, *others) = self.engine, self.outputs()
+        engine, (scores, boxes, *others) = self.engine, self.outputs()
         upkeep = Upkeep(self.record, [shelf_of(stage) for stage in self._asked_for()])
-        outputs = [scores, *others, Inventory(with_images=True), upkeep]
+        outputs = [scores, boxes, *others, Inventory(with_images=True), upkeep]
         with self._outputs.together(outdating=[BOXES_FILE, REPORT_FILE]) as draft:
             self._sums = engine.run(self.images, outputs, draft)
             details = summarise(self._sums, self.scan, scores, self.job.lights, draft)
+            details["confidence"] = boxes.distributions(
+                self._sums.totals, self.scan.names, self.job.lights
+            )
             details |= {"job": dump_job(self.job), "probes": self.prober.records}
             details["trials"] = self._trials.findings
             if self._may_write_job_file():
@@ -243,8 +257,8 @@ class JobRun:
         assert self.scan.only_partition
         return self.scan.only_partition
 
-    def _asked_for(self) -> list[Stage]:
-        boxes = [method.boxes for method in self.methods if self.has_boxes]
+    def _asked_for(self, *, with_boxes: bool = True) -> list[Stage]:
+        boxes = [method.boxes for method in self.methods if with_boxes]
         return [*(method.scores for method in self.methods), *boxes]
 
     def _protect(self, stages: Iterable[Stage]) -> None:
@@ -276,7 +290,8 @@ class JobRun:
 
     def _finish(self, result: Result) -> None:
         self._protect(result.fetched_stages)
-        stages = in_order([*self._asked_for(), *result.fetched_stages])
+        asked_for = self._asked_for(with_boxes=bool(result.details["confidence"]))
+        stages = in_order([*asked_for, *result.fetched_stages])
         keeps = self.engine.kit.keeps
         self.store.describe({shelf_of(s): attributes_of(s) for s in stages if keeps(s)})
         if _has_nothing(result.details):

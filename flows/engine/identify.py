@@ -19,7 +19,7 @@ from storage.errors import BadInput
 from storage.folder.inputs import read_input
 from storage.overlap import overlapped
 
-STAGE = Stage("identify", version=1)
+STAGE = Stage("identify", version=2)
 SHELF = shelf_name(STAGE.name, STAGE.recipe)
 
 _IDENTITY = np.dtype([("digest", f"S{DIGEST_BYTES}"), ("size", "<i4", 2)])

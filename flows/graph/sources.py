@@ -13,6 +13,7 @@ from saliency_tasks.stage import Stage, in_order, source
 from storage.cache import Keys
 from storage.cache.records import join_keys
 from storage.cache.store import shelf_name
+from storage.decoding.decode import needs_conversion
 from storage.errors import BadInput, StorageFault
 from storage.folder.inputs import read_input
 from storage.folder.redaction import without_secrets
@@ -22,11 +23,16 @@ MASK_FILE = source("mask")
 LIGHT = source("light")
 
 DIGEST_BYTES = 16
+CONVERTED = b"sRGB 1"  # raise it when files with a profile or 16 bits start to decode otherwise
 ATTEMPTS = 3  # at an error that may pass
 
 
 def digest_of(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
+    """A new version of `load` would outdate every result. `CONVERTED` outdates only some files'."""
+    digest = hashlib.sha256(data)
+    if needs_conversion(data):
+        digest.update(CONVERTED)
+    return digest.digest()[:DIGEST_BYTES]
 
 
 class File(NamedTuple):

@@ -82,4 +82,4 @@ def scores_of(method: Stage, *, stretch: bool, has_images: bool = True) -> Stage
 
 
 def boxes_of(method: Stage, ratios: Sequence[str]) -> Stage:
-    return Stage("boxes", boxes_in_image, (method, IMAGE_FILE), {"ratios": list(ratios)})
+    return Stage("boxes", boxes_in_image, (method, IMAGE_FILE), {"ratios": list(ratios)}, version=2)

@@ -1,23 +1,28 @@
 """Which pictures the report shows. The choice follows from the run's results alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from flows.graph.exports import Export
+from flows.graph.methods import Method
 from flows.graph.sources import is_lit
 from flows.graph.stages import MASK, image_at
 from flows.report.comparison import Comparison
-from flows.report.previews import preview_of
-from flows.report.sample import draw
+from flows.report.previews import drawing_of, preview_of
+from flows.report.sample import MOST_IMAGES, draw
 from flows.report.wording import RANKING, SHOWN, light_name
 from flows.results.result import Request, Result
 from saliency_tasks.arrays import Array
+from saliency_tasks.boxes import COLUMNS
+from saliency_tasks.registry import is_built_in
 from saliency_tasks.stage import in_order
 
 MOST_TILES = 360  # in the galleries of all data sets together
 MOST_OF_A_KIND = 3
+MOST_CROPS = 2
 STRIPS_PER_PICK = 4  # a best, a worst, and a drop before and after
 
 
@@ -36,6 +41,7 @@ class Strip:
     name: str
     light: str
     tiles: list[Tile]
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -52,10 +58,11 @@ class Gallery:
         self._seen = image_at(result.job.long_side)
         self._image, self._mask = preview_of(self._seen), preview_of(MASK)
         self._maps = [preview_of(method.map) for method in result.methods]
-        room = max(1, MOST_TILES // (STRIPS_PER_PICK * (2 + len(result.methods))))
+        scored = {comparison.dataset: comparison for comparison in comparisons}
+        beside_maps = 2 if len(scored) == len(self._samples.dataset_names) else 2 + MOST_CROPS
+        room = max(1, MOST_TILES // (STRIPS_PER_PICK * (beside_maps + len(result.methods))))
         names = self._samples.dataset_names[:room]
         self._picks = min(MOST_OF_A_KIND, room // len(names))
-        scored = {comparison.dataset: comparison for comparison in comparisons}
         self.groups = {
             name: self._ranked(scored[name]) if name in scored else self._unranked(name)
             for name in names
@@ -120,13 +127,55 @@ class Gallery:
         usable[list(self._result.excerpt.earlier)] = False
         others = [n for n in range(len(self._lights)) if n != self._light]
         ends = list(dict.fromkeys(others[:1] + others[-1:]))
-        rows = draw(np.flatnonzero(usable), STRIPS_PER_PICK * self._picks - len(ends)).tolist()
-        relit = [self._strip(row, light) for row in rows[:1] for light in ends]
+        judged = self._judged(draw(np.flatnonzero(usable), MOST_IMAGES))
+        doubtful = sorted(judged, key=judged.__getitem__)[: 2 * self._picks]
+        usable[doubtful] = False
+        rows = draw(np.flatnonzero(usable), max(1, 2 * self._picks - len(ends))).tolist()
+        relit = [self._strip(row, light) for row in (rows or doubtful)[:1] for light in ends]
+        by = f"By the map of {self._drawn.name}. Its box is yellow, and its crops are white."
         groups = [
-            Group("Examples", "Drawn at random.", [self._strip(row, self._light) for row in rows]),
-            Group("In other light", "The first of them again.", relit),
+            Group("Least confident", by, [self._framed(row, judged[row]) for row in doubtful]),
+            Group("Examples", "Drawn at random.", [self._framed(r, judged.get(r)) for r in rows]),
+            Group("In other light", "One of them again.", relit),
         ]
         return [group for group in groups if group.strips]
+
+    @cached_property
+    def _drawn(self) -> Method:
+        """The first method that looks at the pixels."""
+        methods = self._result.methods
+        return next((method for method in methods if method.map.name != "centre"), methods[0])
+
+    def _judged(self, rows: Array) -> dict[int, tuple[float, bool]]:
+        """The confidence and `found` of each row that has a map."""
+        light = self._light
+        requests = [Request(self._drawn.boxes, row, light) for row in rows.tolist()]
+        tables = self._result.fetch(requests).values if requests else {}
+        about = {
+            r.row: dict(zip(COLUMNS, tables[r][0], strict=True)) for r in requests if r in tables
+        }
+        return {row: (each["confidence"], each["found"] > 0) for row, each in about.items()}
+
+    def _framed(self, row: int, judged: tuple[float, bool] | None) -> Strip:
+        """With the box, the crops and the cut-out in place of the plain image."""
+        job, method = self._result.job, self._drawn
+        style = Export.of("crops", job.style).style
+        ratios, framing = style.crop[:MOST_CROPS], {"zoom": style.zoom, "pad": style.pad}
+        (spec,) = (spec for spec in job.methods if spec.name == method.name)
+
+        def tile(label: str, what: str, **params: object) -> Tile:
+            stage = drawing_of(self._seen, method.map, what, **params)
+            return Tile(label, Request(stage, row, self._light))
+
+        strip = self._strip(row, self._light)
+        tiles = [
+            tile("box", "boxes", ratios=ratios),
+            *(tile(f"crop {r}", "crop", ratio=r, margin=style.margin, **framing) for r in ratios),
+            tile("cut-out", "cutout", is_matte=not is_built_in(spec.method)),
+            *strip.tiles[1:],
+        ]
+        note = judged and (f"confidence {judged[0]:.2f}" if judged[1] else "no object found")
+        return replace(strip, tiles=tiles, note=note or "")
 
     def _strip(self, row: int, light: int, scores: Array | None = None) -> Strip:
         tiles = [Tile("image", Request(self._image, row, light))]

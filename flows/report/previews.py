@@ -1,18 +1,22 @@
 """Small JPEG files as stored stages, so that a second report reads no image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import cv2
 import numpy as np
 
-from saliency_tasks.arrays import Array, shrink
+from saliency_tasks.arrays import Array, Image, Map, fitted_shape, shrink
+from saliency_tasks.boxes import Subject, parse_ratio, window
+from saliency_tasks.pictures import crops
 from saliency_tasks.stage import Stage
 from storage.decoding import encode_jpeg
 
 PREVIEW = "preview"
 SIDE = 224
 MOST_BYTES = 10_000
+BOX_COLOUR, CROP_COLOUR = (255, 214, 0), (255, 255, 255)
 _QUALITIES = (80, 60, 35, 15, 3)
 
 
@@ -20,6 +24,54 @@ def preview_of(stage: Stage) -> Stage:
     if stage.view:
         return Stage(PREVIEW, partial(viewed, stage.view), (stage, *stage.inputs))
     return Stage(PREVIEW, thumbnail, (stage,))
+
+
+def drawing_of(image: Stage, saliency: Stage, what: str, **params: Any) -> Stage:
+    """A preview of one of `_DRAWINGS`, from the image as the methods saw it."""
+    return Stage(PREVIEW, drawn, (image, saliency), {"what": what, **params})
+
+
+def drawn(image: Image, saliency: Map, *, what: str, **params: Any) -> Array:
+    return thumbnail(_DRAWINGS[what](image, saliency, **params))
+
+
+def _with_boxes(image: Image, saliency: Map, *, ratios: Sequence[str]) -> Image:
+    small = shrink(image, SIDE).copy()
+    subject = Subject(saliency, small.shape)
+    outlines = [(window(subject, parse_ratio(ratio)), CROP_COLOUR) for ratio in ratios]
+    for (x0, y0, x1, y1), colour in outlines + [(subject.box, BOX_COLOUR)] * subject.found:
+        cv2.rectangle(small, (x0, y0), (x1 - 1, y1 - 1), (0, 0, 0), 4)
+        cv2.rectangle(small, (x0, y0), (x1 - 1, y1 - 1), colour, 2)
+    return small
+
+
+def _cropped(
+    image: Image, saliency: Map, *, ratio: str, zoom: bool, pad: bool, margin: float
+) -> Image:
+    subject = Subject(saliency, image.shape)
+    box = window(subject, parse_ratio(ratio), zoom=zoom, pad=pad, margin=margin)
+    shape = fitted_shape((box.y1 - box.y0, box.x1 - box.x0), SIDE)
+    return crops.thumbnail(image, image.shape[:2], box, shape, crops.WHITE)
+
+
+def _cut_out(image: Image, saliency: Map, *, is_matte: bool) -> Image:
+    """On a chequered ground."""
+    from saliency_tasks.pictures.cutouts import cutout  # which loads numba
+
+    rgba = cutout(image, saliency, Subject(saliency, image.shape), is_matte=is_matte)
+    squares = (np.indices(image.shape[:2]) * 16 // max(image.shape)).sum(axis=0) % 2
+    ground = np.dstack([np.where(squares, np.uint8(200), np.uint8(240))] * 3)
+    if rgba is None:
+        return ground
+    share = rgba[..., 3] / np.float32(255)
+    return cv2.blendLinear(np.ascontiguousarray(rgba[..., :3]), ground, share, 1 - share)
+
+
+_DRAWINGS: dict[str, Callable[..., Image]] = {
+    "boxes": _with_boxes,
+    "crop": _cropped,
+    "cutout": _cut_out,
+}
 
 
 def viewed(view: Callable[..., Array], *values: Any) -> Array:

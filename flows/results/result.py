@@ -85,7 +85,7 @@ class Result:
         if engine:
             self.engine = engine
         elif details["images"] * len(job.methods) * len(job.lights) <= MOST_ROWS_HELD:
-            boxes = [BOXES_FILE] if job.boxes or job.crop else []
+            boxes = [BOXES_FILE] if job.has_boxes else []
             names = SCORES_FILE, CURVES_FILE, FAILURES_FILE, IMAGES_FILE, *boxes
             self._held = {name: self.table(name) for name in names}
 
@@ -147,7 +147,7 @@ class Result:
 
     @cached_property
     def boxes(self) -> "DataFrame":
-        if not (self.job.boxes or self.job.crop):
+        if not self.job.has_boxes:
             raise BadSettings("this run has no boxes: run it again with boxes=True or a crop")
         return self.table(BOXES_FILE).to_pandas()
 
@@ -181,8 +181,9 @@ class Result:
 
     def _fetch(self, few: Partition, rows: list[int], requests: Sequence[Request]) -> Fetched:
         wanted = {r.stage: np.zeros((len(rows), len(self.job.lights)), bool) for r in requests}
+        places = {row: place for place, row in enumerate(rows)}
         for stage, row, light in requests:
-            wanted[stage][rows.index(row), light] = True
+            wanted[stage][places[row], light] = True
         self.fetched_stages.update(wanted)
         values: dict[Request, Array] = {}
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, starmap
+from itertools import chain, islice, starmap
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from flows.report.wording import counted
 from flows.results.result import Result
 from saliency_tasks.arrays import Map, resize
 from saliency_tasks.lighting import Light
+from saliency_tasks.pictures.style import KINDS
 from saliency_tasks.stage import Stage
 from storage.arrow import from_numpy
 from storage.cache.garbage import drop_unused_images
@@ -38,7 +39,6 @@ from storage.outputs.shards import Sample, sample_name, write_shard
 from storage.parts import PLACE, Spill, places_of
 
 RELIT = "relit"  # the kind that has no folder for each method
-KINDS = ("maps", "masks", "cutouts", "overlays", RELIT)
 PRUNING_A_SUBSET = (
     "--prune would remove the files of all images outside the run's limit or part: "
     "run the whole data set first"
@@ -48,6 +48,7 @@ SPILLED_NAMES = 1 << 17  # in memory at a time
 # What to do about pictures of other images. Only a whole data set can tell which those are.
 Departed: TypeAlias = Literal["count", "remove"] | None
 
+_DEPTHS = {RELIT: 1, "crops": 3, "thumbnails": 3}  # of the folders above an image's name, if not 2
 _DEPARTED = "of images that have left the data set"
 _KEPT = {
     "changed": ("changed by someone else", "Delete one to renew it"),
@@ -65,9 +66,10 @@ class Series(NamedTuple):
     """A stage's results, each written to `<subfolder><light>/<image><extension>`."""
 
     stage: Stage
-    subfolder: str  # "" or a method's name with a slash
+    subfolder: str  # "" or a method's name with a slash, and after it any size's or ratio's
     extension: str
     lights: np.ndarray
+    together: Stage | None = None  # gives a list of the results of all series that name it
 
 
 @dataclass
@@ -86,6 +88,14 @@ class _Found:
         return _Found(ledger, self.images[rows], names, states)
 
 
+class _Work(NamedTuple):
+    """What a batch has to write of one series. Arrays are (samples, lights)."""
+
+    number: int
+    sources: Hashes
+    needed: np.ndarray
+
+
 class Pictures(Output):
     """The folder of one kind of picture, as files or as shards. Shards need one partition."""
 
@@ -99,9 +109,16 @@ class Pictures(Output):
         shards: bool = False,
     ) -> None:
         """`folder` is named after the kind, and `datasets` is how many the job has."""
-        self.folder, self._depth = folder, 1 if folder.url.endswith(f"/{RELIT}") else 2
-        # The fingerprint gives each of two equal methods a sink of its own.
-        self.stages = [replace(s.stage, stored=False, fingerprint=s.subfolder) for s in series]
+        self.folder, self._depth = folder, _DEPTHS.get(folder.url.rpartition("/")[2], 2)
+        # The numbers of the series that each stage is for. A shard is written from one stream.
+        self._numbers: dict[Stage, list[int]] = {}
+        for number, each in enumerate(series):
+            shared = None if shards else each.together
+            # The fingerprint gives each of two equal methods a sink of its own.
+            owner = each.subfolder.partition("/")[0] if shared else each.subfolder
+            stage = replace(shared or each.stage, stored=False, fingerprint=owner)
+            self._numbers.setdefault(stage, []).append(number)
+        self.stages = list(self._numbers)
         self._series, self.in_shards, self._departed = series, shards, departed
         self._key, self._datasets = f"pictures:{hashed(folder.url)}", datasets
         self._surveyed: tuple[Survey, Spill] | None = None
@@ -133,10 +150,13 @@ class Pictures(Output):
             found.states.append(states.reshape(len(images), len(lights)))
 
     def targets(self, partition: Partition) -> Iterator[Target]:
-        for number, (stage, series) in enumerate(zip(self.stages, self._series, strict=True)):
-            wanted, sources = partition.variants(rows=[]), _sources(partition, series)
-            wanted[:, series.lights] = self._needed(partition, number, sources)
-            yield Target(stage, wanted, partial(self._write, partition, number, sources))
+        for stage, numbers in self._numbers.items():
+            wanted, work = partition.variants(rows=[]), []
+            for number in numbers:
+                sources = _sources(partition, series := self._series[number])
+                wanted[:, series.lights] |= (needed := self._needed(partition, number, sources))
+                work.append(_Work(number, sources, needed))
+            yield Target(stage, wanted, partial(self._write, partition, work))
 
     def replaced(self, partition: Partition) -> int:
         """How many pictures that exist are to be written again."""
@@ -150,14 +170,15 @@ class Pictures(Output):
     def gather(self, partition: Partition) -> Iterator[Gathered]:
         found, counts = partition.state[self._key], Counter[str]()
         files, written, was_needed = found.files, [np.empty(0, np.uint64)], False
-        for number, (stage, series) in enumerate(zip(self.stages, self._series, strict=True)):
-            needed = self._needed(partition, number, _sources(partition, series))
+        for stage, number in ((s, n) for s, numbers in self._numbers.items() for n in numbers):
+            needed = self._needed(partition, number, _sources(partition, self._series[number]))
             good, states = partition.available(stage)[:, None], found.states[number]
             written.append(found.names[number][needed & good])
             counts["changed"] += int((states == State.CHANGED).sum())
             counts["failed"] += int((needed & ~good & (states != State.MISSING)).sum())
             was_needed |= bool(needed.any())
         counts["changed"] += files.settle(written[0] if self.in_shards else np.concatenate(written))
+        counts["empty"] = sum(int(files.is_empty(names.ravel()).sum()) for names in found.names)
         if self.in_shards and was_needed:
             files.shards.settle()
         if self._departed:
@@ -177,6 +198,11 @@ class Pictures(Output):
         counts, url = totals[self._key], self.folder.url
         if counts["removed"]:
             note(f"Removed {counted(counts['removed'], 'picture')} {_DEPARTED} from {url}.")
+        if counts["empty"]:
+            note(
+                f"Left out {counted(counts['empty'], 'picture')} with no object from {url}. "
+                "In boxes.parquet, such images have `found` false."
+            )
         for kind, (which, advice) in _KEPT.items():
             if counts[kind]:
                 note(f"Kept {counted(counts[kind], 'picture')} {which} in {url}. {advice}.")
@@ -194,37 +220,37 @@ class Pictures(Output):
         return (states == State.MISSING) | ((states == State.DOUBTFUL) & is_outdated)
 
     def _write(
-        self,
-        partition: Partition,
-        number: int,
-        sources: Hashes,
-        results: Iterator[tuple[Variant, bytes]],
+        self, partition: Partition, work: Sequence[_Work], results: Iterator[tuple[Variant, Any]]
     ) -> None:
         """On a worker. A batch makes one shard."""
-        found, series = partition.state[self._key], self._series[number]
+        found, series = partition.state[self._key], self._series[work[0].number]
         columns = {light: column for column, light in enumerate(series.lights.tolist())}
         if not is_lit(series.stage):  # such as ready maps, which stand for normal light
             columns = {0: 0}
         lights = [partition.kit.lights[light] for light in series.lights]
 
-        def picture(row: int, column: int, content: bytes) -> Picture:
-            name = found.images[row].join(self._name(series, lights[column]))
-            is_listed = found.states[number][row, column] != State.MISSING
-            return Picture(name, int(sources[row, column]), content, is_listed)
+        def pictures(row: int, column: int, result: Any) -> Iterator[Picture]:
+            contents = result if series.together else [result]
+            for (number, sources, needed), content in zip(work, contents, strict=True):
+                if needed[row, column]:
+                    name = found.images[row].join(self._name(self._series[number], lights[column]))
+                    is_listed = found.states[number][row, column] != State.MISSING
+                    yield Picture(name, int(sources[row, column]), content, is_listed)
 
         def sample(row: int, column: int, content: bytes) -> Sample:
-            image, light = found.images[row], lights[column]
+            image, light, sources = found.images[row], lights[column], work[0].sources
             key = f"{hashed(image):016x}_{light.label.replace('.', 'p')}"
             about = {"image": image, "light": light.level, "light_kind": light.kind}
             return Sample(key, {series.extension: content}, about, int(sources[row, column]))
 
         given = ((row, columns[light], content) for (row, light), content in results)
         if self.in_shards:
+            given = (each for each in given if each[2])
             write_shard(
                 found.ledger, series.subfolder, int(partition.rows[0]), starmap(sample, given)
             )
         else:
-            write_pictures(found.ledger, starmap(picture, given))
+            write_pictures(found.ledger, chain.from_iterable(starmap(pictures, given)))
 
 
 def _sources(partition: Partition, series: Series) -> Hashes:

@@ -1,4 +1,4 @@
-"""The outputs `Scores` and `Boxes`: rows for each variant, and the means and curves of scores."""
+"""The output `Scores`: rows for each variant, and the means and curves of scores."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from flows.engine.partition import Gathered, Output, Partition, Target
 from flows.graph.methods import Method
-from flows.results.layout import BOXES_FILE, SCORES_FILE
+from flows.results.layout import SCORES_FILE
 from saliency_tasks.lighting import Light
 from saliency_tasks.metrics import METRICS, SUMMARY_METRICS, Totals
 from saliency_tasks.stage import Stage
@@ -77,7 +77,7 @@ class Scores(Output):
                     totals[code].add(table[pack_rows[codes[found] == code]])
             yield from (((method.name, *divmod(code, count)), totals[code]) for code in totals)
             metrics = dict(zip(METRICS, map(from_numpy, scalars), strict=True))
-            yield SCORES_FILE, pa.table(_about(partition, method, rows, lights) | metrics)
+            yield SCORES_FILE, pa.table(columns_about(partition, method, rows, lights) | metrics)
 
     def groups(
         self, totals: Mapping[Hashable, Any], images: Mapping[str, int], lights: Sequence[Light]
@@ -92,39 +92,13 @@ class Scores(Output):
         ]
 
 
-class Boxes(Output):
-    """`boxes.parquet`: for each variant, the salient object's box and a crop for each ratio."""
-
-    def __init__(self, methods: Sequence[Method]) -> None:
-        self.methods, self.stages = methods, [method.boxes for method in methods]
-
-    def targets(self, partition: Partition) -> Iterator[Target]:
-        return (Target(m.boxes, partition.variants(lights=m.lights)) for m in self.methods)
-
-    def gather(self, partition: Partition) -> Iterator[Gathered]:
-        for method in self.methods:
-            kinds = ["object", *method.boxes.params["ratios"]]
-            rows, lights = _variants(partition, method, method.boxes)
-            boxes = np.full((len(rows), len(kinds), 5), -1, np.int32)
-            for found, pack, pack_rows in partition.collect(method.boxes, rows, lights):
-                boxes[found] = pack.table()[pack_rows]
-            at, kind = np.nonzero(boxes[..., 4] >= 0)
-            x0, y0, x1, y1, has_object = boxes[at, kind].T
-            height, width = partition.samples.own.sizes[rows[at]].T
-            numbers = {"x0": x0, "y0": y0, "x1": x1, "y1": y1, "image_width": width}
-            numbers |= {"image_height": height, "found": has_object > 0}
-            columns = _about(partition, method, rows[at], lights[at])
-            columns["box"] = from_texts(kinds, kind)
-            yield BOXES_FILE, pa.table(columns | {n: from_numpy(v) for n, v in numbers.items()})
-
-
 def _variants(partition: Partition, method: Method, stage: Stage) -> tuple[np.ndarray, ...]:
     """The sample and light numbers for which a stage of the method can be had."""
     wanted = partition.variants(lights=method.lights)
     return np.nonzero(wanted & partition.available(stage)[:, None])
 
 
-def _about(
+def columns_about(
     partition: Partition, method: Method, rows: np.ndarray, lights: np.ndarray
 ) -> dict[str, pa.Array | pa.ChunkedArray]:
     """The columns that say which image, method and light a row of a table is about."""

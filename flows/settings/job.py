@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from difflib import get_close_matches
 from glob import glob
 from pathlib import Path
@@ -27,6 +28,7 @@ from flows.settings.levels import parse_levels
 from saliency_tasks.boxes import parse_ratio
 from saliency_tasks.lighting import Light
 from saliency_tasks.models.devices import Device
+from saliency_tasks.pictures.style import KINDS, Style, listed
 from saliency_tasks.registry import (
     DEFAULT_METHOD,
     long_side,
@@ -82,6 +84,13 @@ def parse_ratios(value: object) -> list[str]:
     for ratio in ratios:
         parse_ratio(ratio)
     return ratios
+
+
+def _kinds(value: object) -> tuple[str, ...]:
+    for kind in listed(value):
+        if kind not in (*KINDS, "boxes"):
+            raise ValueError(f"unknown kind {kind!r}: use {', '.join(KINDS)} or boxes")
+    return listed(value)
 
 
 Location = Annotated[str, BeforeValidator(lambda value, info: _location(value, info))]
@@ -260,6 +269,15 @@ class Job(Settings):
     boxes: bool = False
     crop: Annotated[list[str], BeforeValidator(parse_ratios)] = []
     prune: bool = False
+    export: Annotated[list[str], BeforeValidator(_kinds)] = []
+    size: Annotated[list[str], BeforeValidator(listed)] = []
+    picture_format: str | None = None
+    quality: int | None = None
+    background: str | None = None
+    trim: bool = False
+    zoom: bool = False
+    pad: bool = False
+    margin: float = Style.margin
 
     device: Device = "auto"
     workers: PositiveInt | None = None
@@ -283,8 +301,27 @@ class Job(Settings):
         """The most that built-in methods see, or None for no limit."""
         return long_side(self.resolution, DEFAULT_METHOD, {})
 
+    @property
+    def style(self) -> Style:
+        settings = {each.name: getattr(self, each.name) for each in fields(Style)}
+        settings["crop"], settings["size"] = tuple(self.crop), tuple(self.size)
+        return Style(**settings)
+
+    @property
+    def exported(self) -> list[str]:
+        """The kinds of picture to write. A size that no kind uses asks for thumbnails."""
+        is_implied = bool(self.size) and not {"crops", "thumbnails"} & {*self.export}
+        return [kind for kind in self.export if kind != "boxes"] + ["thumbnails"] * is_implied
+
+    @property
+    def has_boxes(self) -> bool:
+        """Its table also says which pictures to distrust, and which were left out."""
+        asking = {"boxes", "cutouts", "crops", "thumbnails"} & {*self.export}
+        return bool(self.boxes or self.crop or self.size or asking)
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
+        _ = self.style  # which checks itself
         if not self.lights:
             raise ValueError("there is no light: give at least one level, such as light = 1")
         for key in ("out", "store"):

@@ -1,10 +1,10 @@
-"""Pictures made from a map. The map may be smaller than the image, and is enlarged last."""
+"""Masks and overlays. The map may be smaller than the image, and is enlarged last."""
 
 import cv2
 import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, resize, shrink
-from saliency_tasks.boxes import object_mask
+from saliency_tasks.boxes.subject import object_mask
 
 HEAT_OPACITY = 0.55
 
@@ -17,24 +17,11 @@ def binary_mask(saliency: Map, size: tuple[int, ...] | None = None) -> Array:
 
     It has the size of the map, or `size` (height, width).
     """
-    coverage = _coverage(saliency, size or saliency.shape)
+    coverage = resize(object_mask(shrink(saliency)) * np.uint8(255), size or saliency.shape)
     return cv2.threshold(coverage, 127, 255, cv2.THRESH_BINARY, dst=coverage)[1]
-
-
-def cutout(image: Image, saliency: Map) -> Array:
-    """The image as RGBA uint8 (H, W, 4), transparent outside the object of `binary_mask`.
-
-    Where the map is enlarged, the edge is soft over one of the map's pixels.
-    """
-    rgba = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
-    return cv2.insertChannel(_coverage(saliency, image.shape), rgba, 3)
 
 
 def overlay(image: Image, saliency: Map) -> Image:
     """The image under the map's heat colours, from black through red to yellow."""
     heat = resize(cv2.applyColorMap(saliency, _HEAT), image.shape)
     return cv2.addWeighted(heat, HEAT_OPACITY, image, 1 - HEAT_OPACITY, 0, dst=heat)
-
-
-def _coverage(saliency: Map, size: tuple[int, ...]) -> Array:
-    return resize(object_mask(shrink(saliency)) * np.uint8(255), size)

@@ -121,6 +121,10 @@ def long_side(
     return None if is_whole else WORKING_SIDE
 
 
+def is_built_in(method: Method) -> bool:
+    return parse_method(method)[0] in tuple(METHODS)  # a user's callable may have no hash
+
+
 def list_methods() -> dict[str, str]:
     """The summary of every method by its name, plug-ins included."""
     summaries = {name: entry.summary for name, entry in METHODS.items()}

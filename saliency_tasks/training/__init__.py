@@ -8,4 +8,6 @@ augmentation        the pictures that one labelled photograph is turned into
 batches             the schedule, and the pictures of each step
 loop, optimiser     the loss, the steps and checkpoints
 onnx_file           a network to and from the file that the product runs
+refiner             the network that refines the edges of cut-outs, and its training
+composites          the pictures with true alpha that it learns from
 """

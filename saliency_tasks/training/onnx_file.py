@@ -53,11 +53,16 @@ def to_onnx(network: Network, side: int) -> bytes:
             tensor.CopyFrom(numpy_helper.from_array(half, name + _HALF))
             cast = helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT)
             graph.node.insert(0, cast)
-    # The exporter notes the source file of every node, which would publish the user's paths.
+    return without_notes(model).SerializeToString()
+
+
+def without_notes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The exporter notes the source file of every node, which would publish the user's paths."""
+    graph = model.graph
     del graph.value_info[:]
     for part in (graph, *graph.node, *graph.initializer, *graph.input, *graph.output):
         del part.metadata_props[:]
-    return model.SerializeToString()
+    return model
 
 
 def weights_in(file: Path) -> dict[str, Array]:

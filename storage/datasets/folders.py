@@ -101,7 +101,9 @@ class Walk:
         if not poll.any(files):
             if not is_url(self.url) and not os.path.exists(self.url):  # noqa: PTH110
                 raise BadInput(f"{self.url} does not exist: check the path")
-            advice = "check the path, which should hold JPEG, PNG, TIFF, BMP, WebP, GIF or HEIC"
+            advice = (
+                "check the path, which should hold JPEG, PNG, TIFF, BMP, WebP, AVIF, GIF or HEIC"
+            )
             error = f"No pictures in {without_secrets(self.url)}: {advice} files."
             raise BadInput(" ".join([error, *self.findings.notes()]))
         return files

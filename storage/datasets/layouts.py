@@ -19,7 +19,7 @@ from storage.datasets.poll import Poll
 from storage.errors import BadInput
 from storage.folder.inputs import read_input, read_start
 from storage.overlap import overlapped
-from storage.signature import HEAD_BYTES, is_signed, may_be_signed
+from storage.signature import HEAD_BYTES, is_signed, is_signed_at_its_end, may_be_signed
 
 
 class Layout(NamedTuple):
@@ -96,7 +96,8 @@ def _links_to_others(root: str, files: Files, poll: Poll) -> Files:
 
 def _is_signed(url: str) -> bool:
     try:
-        return is_signed(read_start(url, HEAD_BYTES))
+        head = read_start(url, HEAD_BYTES)
+        return is_signed(read_input(url) if is_signed_at_its_end(head) else head)
     except (BadInput, FileNotFoundError):
         return False
 

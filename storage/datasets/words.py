@@ -8,8 +8,18 @@ from itertools import takewhile
 
 Affixes = Sequence[tuple[str, str]]  # pairs of a prefix and a suffix
 
-JPEG_EXTENSIONS = frozenset({"jpg", "jpeg", "jpe", "jfif"})
-IMAGE_EXTENSIONS = JPEG_EXTENSIONS | {"png", "bmp", "gif", "tif", "tiff", "webp", "heic", "heif"}
+JPEG_EXTENSIONS = frozenset({"jpg", "jpeg", "jpe", "jfif", "mpo"})
+IMAGE_EXTENSIONS = JPEG_EXTENSIONS | {
+    "png",
+    "bmp",
+    "gif",
+    "tif",
+    "tiff",
+    "webp",
+    "avif",
+    "heic",
+    "heif",
+}
 PICTURE_EXTENSIONS = IMAGE_EXTENSIONS | {"npy"}
 
 _MASK = "(?:binary|gt)?masks?|gts?|ground[ _-]?truths?|annotations?|labels?|seg(?:mentations?)?"

@@ -1,11 +1,13 @@
 """Files to arrays: photographs, and maps and masks in the many ways that tools save them."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from storage.decoding import npy
-from storage.decoding.headers import picture_size
+from storage.decoding.headers import decoder_errors, open_picture, picture_size
 from storage.decoding.levels import (
     Bytes,
     Channels,
@@ -15,8 +17,10 @@ from storage.decoding.levels import (
     to_channels,
     to_grey,
     to_levels,
+    to_photo_levels,
 )
-from storage.decoding.loading import load_upright
+from storage.decoding.loading import is_deep, load_upright
+from storage.decoding.profiles import in_srgb, to_srgb
 from storage.errors import BadInput
 
 Mask = NDArray[np.bool_]
@@ -27,16 +31,41 @@ _BLACK, _WHITE = 32, 224
 _FEW_TONES = 24
 
 
-def decode_image(data: bytes, *, at_least: int | None = None) -> Bytes:
-    """The upright image as RGB uint8 (H, W, 3). What is transparent lies on white.
+class Photo(NamedTuple):
+    """What an output keeps of its input. All other metadata is left behind."""
 
-    For an image that will be shrunk anyway: with `at_least`, a large JPEG may come back smaller,
-    which is several times as fast, but with no fewer pixels than that on its long side.
+    pixels: Bytes  # upright sRGB (H, W, 3), with what is transparent laid on white
+    rgba: Bytes | None  # the file's own colours and alpha, unless it is opaque
+    dpi: tuple[float, float] | None
+
+
+def decode_photo(data: bytes, *, at_least: int | None = None) -> Photo:
+    """With `at_least`, a large JPEG may come back smaller, which is several times as fast.
+
+    It then has no fewer pixels than that on its long side.
     """
-    picture, alpha = split_alpha(load_upright(data, at_least=at_least))
+    original = load_upright(data, at_least=at_least, levels=to_photo_levels)
+    picture, alpha = (original, None) if original.mode == "CMYK" else split_alpha(original)
+    picture, rgba = in_srgb(picture, original.info.get("icc_profile")), None
     if alpha is not None:
-        picture = Image.composite(picture, Image.new(picture.mode, picture.size, "white"), alpha)
-    return to_array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+        rgba = np.dstack([to_array(picture), to_array(alpha)])
+        picture = Image.composite(picture, Image.new("RGB", picture.size, "white"), alpha)
+    return Photo(to_array(picture), rgba, original.info["dpi"])
+
+
+def decode_image(data: bytes, *, at_least: int | None = None) -> Bytes:
+    """The `pixels` of `decode_photo`."""
+    return decode_photo(data, at_least=at_least).pixels
+
+
+def needs_conversion(data: bytes) -> bool:
+    """Whether a file has a colour profile other than sRGB, or 16 bits. Reads only its header."""
+    try:
+        with decoder_errors():
+            picture = open_picture(data)
+            return is_deep(picture) or to_srgb(picture.info.get("icc_profile")) is not None
+    except BadInput:
+        return False
 
 
 def decode_map(data: bytes) -> Bytes:

@@ -1,15 +1,30 @@
-"""Arrays to PNG and JPEG files."""
+"""Arrays to PNG, JPEG, WebP and AVIF files. They hold no metadata but the print resolution."""
 
 import io
+import re
 import struct
 
 import numpy as np
 from isal.isal_zlib import compress, crc32
-from PIL import Image
+from PIL import ExifTags, Image
 
 from storage.decoding.levels import Bytes
-from storage.signature import JPEG_SIGNATURE, PNG_SIGNATURE, padded
+from storage.errors import BadInput
+from storage.signature import PNG_SIGNATURE, SIGNATURE, padded
 
+Dpi = tuple[float, float] | None
+
+QUALITIES = {"jpeg": 90, "webp": 90, "avif": 80}
+# AVIF allows more, but its usual decoder does not.
+_LONGEST_SIDES = {"jpeg": 65_500, "webp": 16_383, "avif": 32_768}
+_OPTIONS: dict[str, dict[str, object]] = {
+    "jpeg": {},
+    "webp": {"method": 3},
+    # Shared chroma would tint an edge with the black of what is transparent.
+    "avif": {"subsampling": "4:4:4", "speed": 8, "max_threads": 1},
+}
+_SEAL = re.compile(re.escape(SIGNATURE) + rb" ([0-9a-f]{8})")
+_INCHES_PER_METRE = 1 / 0.0254
 _PNG_COLOUR_TYPES = {(): 0, (3,): 2, (4,): 6}
 _UP_FILTER = 2
 _PNG_START = 33  # bytes up to the end of the header
@@ -17,7 +32,32 @@ _JPEG_COMMENT = b"\xff\xfe"
 _JFIF_BYTES = 20  # the start mark and the JFIF segment, which must come first
 
 
-def encode_png(array: Bytes, *, signed: bool = False) -> bytes:
+def encode_picture(array: Bytes, kind: str, quality: int | None = None, dpi: Dpi = None) -> bytes:
+    """A signed "png", "jpeg", "webp" or "avif" file of RGB, or for all but JPEG of RGBA."""
+    if kind == "png":
+        return encode_png(array, signed=True, dpi=dpi)
+    if max(array.shape) > (most := _LONGEST_SIDES[kind]):
+        raise BadInput(f"{kind} holds at most {most:,} pixels a side: export this picture as png")
+    options = {**_OPTIONS[kind], "quality": quality or QUALITIES[kind]}
+    if kind == "jpeg":
+        return _signed(_saved(array, kind, dpi=dpi or (0, 0), **options), kind)
+    # Any EXIF also gives a WebP the extended layout, in which chunks of our own may stand.
+    exif, tag = Image.Exif(), ExifTags.Base
+    exif[tag.Software] = "saliency"
+    if dpi:
+        exif.update({tag.XResolution: dpi[0], tag.YResolution: dpi[1], tag.ResolutionUnit: 2})
+    return _signed(_saved(array, kind, exif=exif.tobytes(), **options), kind)
+
+
+def is_unchanged(data: bytes) -> bool:
+    """Whether this is a signed picture as it was written. Some editors keep the signature."""
+    if data.startswith(b"\x89PNG"):
+        return _is_unchanged_png(data)
+    seal = _SEAL.search(data)
+    return bool(seal and int(seal[1], 16) == crc32(data[: seal.start(1)] + data[seal.end(1) :]))
+
+
+def encode_png(array: Bytes, *, signed: bool = False, dpi: Dpi = None) -> bytes:
     """A PNG of uint8 grey (H, W), RGB (H, W, 3) or RGBA (H, W, 4).
 
     Each row is stored as its difference from the one above, and deflated by ISA-L. That is several
@@ -36,14 +76,16 @@ def encode_png(array: Bytes, *, signed: bool = False) -> bytes:
     header = _chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, 8, colour_type))
     start = b"\x89PNG\r\n\x1a\n" + header
     rest = _chunk(b"IDAT", compress(filtered.data, level=1)) + _chunk(b"IEND", b"")
+    if dpi:
+        per_metre = (round(each * _INCHES_PER_METRE) for each in dpi)
+        rest = _chunk(b"pHYs", struct.pack(">IIB", *per_metre, 1)) + rest
     if not signed:
         return start + rest
     text = padded(_sealed(start + rest), len(start) + len(_chunk(b"tEXt", b"")) + len(rest))
     return start + _chunk(b"tEXt", text) + rest
 
 
-def is_unchanged_png(data: bytes) -> bool:
-    """Whether this is a signed PNG as it was written. Some editors keep the signature."""
+def _is_unchanged_png(data: bytes) -> bool:
     end = _PNG_START + len(_chunk(b"tEXt", b"")) + int.from_bytes(data[_PNG_START : _PNG_START + 4])
     text, picture = data[_PNG_START:end], data[:_PNG_START] + data[end:]
     if text == _chunk(b"tEXt", PNG_SIGNATURE):  # version 0.1 wrote no checksum
@@ -69,11 +111,27 @@ def _chunk(kind: bytes, body: bytes) -> bytes:
 
 def encode_jpeg(array: Bytes, quality: int = 90, *, signed: bool = False) -> bytes:
     """A JPEG of uint8 grey (H, W) or RGB (H, W, 3), at a quality from 1 to 100."""
-    file = io.BytesIO()
-    Image.fromarray(array).save(file, "JPEG", quality=quality)
-    data = file.getvalue()
-    if not signed:
-        return data
-    text = padded(JPEG_SIGNATURE, len(data) + len(_JPEG_COMMENT) + 2)
-    comment = _JPEG_COMMENT + (len(text) + 2).to_bytes(2) + text
-    return data[:_JFIF_BYTES] + comment + data[_JFIF_BYTES:]
+    data = _saved(array, "jpeg", quality=quality)
+    return _signed(data, "jpeg") if signed else data
+
+
+def _saved(array: Bytes, kind: str, **options: object) -> bytes:
+    Image.fromarray(array).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def _signed(data: bytes, kind: str) -> bytes:
+    """With a comment that holds the signature, and the checksum of all but that checksum."""
+    header = 4 if kind == "jpeg" else 8
+    text = padded(SIGNATURE + b" 00000000", len(data) + header, even=kind == "webp")
+    if kind == "jpeg":
+        before = data[:_JFIF_BYTES] + _JPEG_COMMENT + (len(text) + 2).to_bytes(2)
+        after = data[_JFIF_BYTES:]
+    elif kind == "webp":
+        start = b"RIFF" + (len(data) + len(text)).to_bytes(4, "little")
+        before, after = start + data[8:] + b"SLCY" + len(text).to_bytes(4, "little"), b""
+    else:
+        before, after = data + (len(text) + header).to_bytes(4) + b"free", b""
+    start, _, padding = text.partition(b"00000000")
+    checksum = b"%08x" % crc32(padding + after, crc32(before + start))
+    return b"".join([before, start, checksum, padding, after])

@@ -4,8 +4,10 @@ import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from PIL import ExifTags, Image, PngImagePlugin
+from PIL.AvifImagePlugin import AvifImageFile
 from PIL.ImageFile import ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 
@@ -30,6 +32,9 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # editors leave 
 
 _OTHER_FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_AVIF_BRANDS = (b"avif", b"avis")
+_PER_INCH = {2: 1, 3: 2.54}  # by EXIF's unit: the inch and the centimetre
+_MOST_DPI = 0xFFFF
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels: scale it down"
 
 
@@ -45,11 +50,13 @@ def picture_size(data: bytes) -> tuple[int, int]:
 
 def open_picture(data: bytes) -> ImageFile:
     """The picture, not yet decoded."""
-    stream = io.BytesIO(data)
+    stream, brands = io.BytesIO(data), _brands(data)
     picture: ImageFile
     if data.startswith(b"\xff\xd8\xff"):
         picture = JpegImageFile(stream)  # `Image.open` rewinds one that has further pictures
-    elif data[4:8] == b"ftyp" and data[8:12] in _HEIC_BRANDS:
+    elif any(brand in _AVIF_BRANDS for brand in brands):
+        picture = AvifImageFile(stream)
+    elif brands and brands[0] in _HEIC_BRANDS:
         picture = _open_heic(stream)
     else:
         try:
@@ -62,15 +69,35 @@ def open_picture(data: bytes) -> ImageFile:
 
 def orientation(picture: Image.Image) -> int:
     """The EXIF orientation that is left to apply. The TIFF and HEIC decoders apply their own."""
-    if picture.format in ("TIFF", "HEIF") or "exif" not in picture.info:
-        return 1
+    found = _exif(picture).get(ExifTags.Base.Orientation)
+    return found if found in TURNS and picture.format not in ("TIFF", "HEIF") else 1
+
+
+def print_resolution(picture: Any) -> tuple[float, float] | None:
+    """Dots per inch across and down the upright picture, if its file states them."""
+    is_tiff = picture.format == "TIFF"
+    tags, tag = picture.tag_v2 if is_tiff else _exif(picture), ExifTags.Base
+    # Where a TIFF or JPEG states none, Pillow makes one up.
+    is_made_up = is_tiff or (picture.format == "JPEG" and not picture.info.get("jfif_unit"))
+    try:
+        if is_made_up or not (dpi := picture.info.get("dpi")):
+            scale = _PER_INCH[tags.get(tag.ResolutionUnit, 2)]
+            dpi = scale * tags[tag.XResolution], scale * tags[tag.YResolution]
+        across, down = map(float, dpi)
+    except (KeyError, TypeError, ValueError, ZeroDivisionError):
+        return None
+    if not (1 <= across <= _MOST_DPI and 1 <= down <= _MOST_DPI):
+        return None
+    return (down, across) if tags.get(tag.Orientation) in (5, 6, 7, 8) else (across, down)
+
+
+def _exif(picture: Image.Image) -> Image.Exif:
     exif = Image.Exif()
     try:
-        exif.load(picture.info["exif"])
-        found = exif.get(ExifTags.Base.Orientation, 1)
+        exif.load(picture.info.get("exif") or b"")
     except (SyntaxError, ValueError, struct.error):  # viewers show such a picture as it is stored
-        return 1
-    return found if found in TURNS else 1
+        return Image.Exif()
+    return exif
 
 
 @contextmanager
@@ -84,6 +111,12 @@ def decoder_errors() -> Iterator[None]:
     except Exception as error:  # decoders raise errors of every kind on damaged data
         cause = str(error).strip().partition("\n")[0].partition(" (")[0]
         raise BadInput(f"The file is truncated or damaged ({cause})") from error
+
+
+def _brands(data: bytes) -> list[bytes]:
+    """Of a file of the kind that AVIF and HEIC share: the main one, and those that it also fits."""
+    end = min(int.from_bytes(data[:4]), 256) if data[4:8] == b"ftyp" else 0
+    return [data[at : at + 4] for at in range(8, end, 4)]
 
 
 def _open_heic(stream: io.BytesIO) -> ImageFile:
@@ -101,7 +134,9 @@ def _why_unknown(data: bytes) -> str:
         return "The file is a Git LFS pointer: run `git lfs pull`"
     if data.startswith((b"II*\0", b"MM\0*")):
         return "The TIFF is damaged, or has 64-bit values or floats in colour: save it as a PNG"
-    return "The file is not a JPEG, PNG, TIFF, BMP, WebP, GIF or HEIC, or its header is damaged"
+    return (
+        "The file is not a JPEG, PNG, TIFF, BMP, WebP, AVIF, GIF or HEIC, or its header is damaged"
+    )
 
 
 def _within_limit(height: int, width: int) -> tuple[int, int]:

@@ -34,8 +34,6 @@ def to_array(picture: Image.Image) -> Bytes:
 
 def split_alpha(picture: Image.Image) -> tuple[Image.Image, Image.Image | None]:
     """Any picture as an L or RGB one, and its opacity unless it is opaque throughout."""
-    if picture.mode.startswith(("I", "F")):
-        return Image.fromarray(to_levels(np.asarray(picture))), None
     mode = "L" if _has_grey_mode(picture) else "RGB"
     alpha = None
     if picture.has_transparency_data:
@@ -92,6 +90,15 @@ def to_levels(values: NDArray[Any]) -> Bytes:
     elif high > 255:
         values = values >> 8
     return values.astype(np.uint8, order="C")
+
+
+def to_photo_levels(values: NDArray[Any]) -> Bytes:
+    """As `to_levels`, but a sensor's 10 or 12 bits fill the range, where they would be black."""
+    if values.dtype.kind in "ui" and values.min() >= 0 and 255 < (high := values.max()) < 1 << 12:
+        is_from_eight_bits = not (values % 257).any()
+        if not is_from_eight_bits:
+            values = values >> (2 if high < 1 << 10 else 4)
+    return to_levels(values)
 
 
 def _has_grey_mode(picture: Image.Image) -> bool:

@@ -1,34 +1,51 @@
 """Decoding a picture's pixels, and noticing the damage that Pillow passes over."""
 
 import io
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
 from PIL.PngImagePlugin import PngImageFile
 
-from storage.decoding.headers import TURNS, decoder_errors, open_picture, orientation
-from storage.decoding.levels import to_levels
+from storage.decoding.headers import (
+    TURNS,
+    decoder_errors,
+    open_picture,
+    orientation,
+    print_resolution,
+)
+from storage.decoding.levels import Bytes, to_levels
 from storage.errors import BadInput
 
 _JPEG_END = b"\xff\xd9"
 _WHITE_IS_ZERO, _SEPARATE_PLANES = 0, 2
+_TWELVE_BITS = 15  # the most that they reach in the high byte
+
+Levels = Callable[[Any], Bytes]
 
 
-def load_upright(data: bytes, *, at_least: int | None = None) -> Image.Image:
-    """The first frame of a file, decoded in its own mode and turned as its EXIF data says."""
+def load_upright(
+    data: bytes, *, at_least: int | None = None, levels: Levels = to_levels
+) -> Image.Image:
+    """The first frame of a file, in a mode of 8 bits and turned as its EXIF data says.
+
+    `levels` reduces deeper values. The picture's `info` has the `print_resolution` as "dpi".
+    """
     with decoder_errors():
-        picture = open_picture(data)
-        turn = TURNS.get(orientation(picture))
+        picture: Any = open_picture(data)
+        turn, dpi = TURNS.get(orientation(picture)), print_resolution(picture)
+        has_deep_colour = is_deep(picture) and picture.mode in ("RGB", "RGBA")
         if picture.format == "JPEG":
             _load_jpeg(picture, data, at_least)
         elif picture.format == "PNG":
             PngImageFile(io.BytesIO(data)).verify()  # loading ignores the pixels' checksums
-            picture = _load(picture, data, is_deep=";16" in str(picture.tile[0].args))
-        elif picture.format == "TIFF":
-            picture = _load(picture, data, is_deep=_is_deep_tiff(picture))
-        else:
-            picture.load()
+        picture.load()
+        if picture.mode.startswith(("I", "F")):
+            picture = _in_eight_bits(picture, np.asarray(picture)[..., None], levels)
+        elif has_deep_colour and _needs_low_bytes(picture):
+            picture = _in_eight_bits(picture, _deep_colour(data), levels)
+        picture.info["dpi"] = dpi
         return picture if turn is None else picture.transpose(turn)
 
 
@@ -56,8 +73,15 @@ def _reduce(jpeg: Image.Image, at_least: int | None) -> None:
         jpeg.draft(None, (width, height))
 
 
+def is_deep(picture: Any) -> bool:
+    """Whether a picture that is not yet loaded has 16 bits a channel."""
+    if picture.format == "PNG":
+        return ";16" in str(picture.tile[0].args)
+    return picture.format == "TIFF" and _is_deep_tiff(picture)
+
+
 def _is_deep_tiff(tiff: Any) -> bool:
-    """Whether it has 16 bits a channel. Refuses the two such forms that Pillow misreads."""
+    """Refuses the two forms with 16 bits that Pillow misreads."""
     tag = tiff.tag_v2.get
     if tag(ExifTags.Base.BitsPerSample, (1,))[0] != 16:
         return False
@@ -69,21 +93,31 @@ def _is_deep_tiff(tiff: Any) -> bool:
     return True
 
 
-def _load(picture: Any, data: bytes, *, is_deep: bool) -> Any:
-    """Of 16-bit colour Pillow keeps the high bytes, which are zero in a mask of 0/1 or 0/255."""
-    picture.load()
-    if not (is_deep and picture.mode in ("RGB", "RGBA") and _is_blank(picture)):
-        return picture
+def _needs_low_bytes(picture: Any) -> bool:
+    """Pillow keeps only the high bytes of 16-bit colour.
+
+    Those are nearly zero in a mask of 0/1 or a photograph of 12 bits, and do not tell which
+    pixels have the colour that a PNG names as transparent.
+    """
+    peaks = [high for _, high in picture.getextrema()]
+    return max(peaks[:3]) <= _TWELVE_BITS or peaks[3:] == [0] or "transparency" in picture.info
+
+
+def _deep_colour(data: bytes) -> Any:
     import cv2
 
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise EOFError("its 16-bit values cannot be read")
-    parts = pixels[..., 2::-1], pixels[..., 3:]
-    return Image.fromarray(np.dstack([to_levels(part) for part in parts if part.size]))
+    return np.dstack([pixels[..., 2::-1], pixels[..., 3:]])
 
 
-def _is_blank(picture: Image.Image) -> bool:
-    """Whether a picture is wholly black, or wholly transparent."""
-    has_colour = picture.convert("RGB").getbbox()
-    return not (has_colour and picture.getbbox())
+def _in_eight_bits(picture: Image.Image, values: Any, levels: Levels) -> Image.Image:
+    """`values` are the picture's own, as (H, W, channels)."""
+    colour, alpha = values[..., :3], values[..., 3:]
+    if (transparent := picture.info.get("transparency")) is not None:
+        alpha = (colour != transparent).any(axis=2, keepdims=True)
+    reduced = np.dstack([levels(part) for part in (colour, alpha) if part.size])
+    result = Image.fromarray(reduced[..., 0] if reduced.shape[2] == 1 else reduced)
+    result.info["icc_profile"] = picture.info.get("icc_profile")
+    return result

@@ -45,7 +45,7 @@ GROUP_BYTES = 16 << 20
 class Picture(NamedTuple):
     name: str
     source: int
-    content: bytes
+    content: bytes  # if empty, the ledger notes that there is to be no file
     is_listed: bool  # whether the folder had a file of that name
 
 
@@ -65,7 +65,10 @@ def write_pictures(ledger: Ledger, pictures: Iterable[Picture]) -> None:
         verdicts = overlapped(folder, may_write, group, ahead=8)
         free = [picture for picture, is_free in zip(group, verdicts, strict=True) if is_free]
         ledger.record([(hashed(p.name), p.source, hashed(p.content), len(p.content)) for p in free])
-        list(overlapped(folder, lambda p: folder.write(p.name, p.content), free, ahead=8))
+        files = [picture for picture in free if picture.content]
+        list(overlapped(folder, lambda p: folder.write(p.name, p.content), files, ahead=8))
+        if outdated := [p.name for p in free if p.is_listed and not p.content]:
+            folder.delete(outdated)
 
 
 def _groups(pictures: Iterable[Picture]) -> Iterator[list[Picture]]:
@@ -100,7 +103,7 @@ class Survey:
                     and name.count("/") - 2 < self.depth
                 ):
                     self.inherited.append(name)
-            elif name.endswith((".png", ".jpg")):
+            elif name.endswith((".png", ".jpg", ".webp", ".avif")):
                 yield entry
             elif is_shard(name):
                 self.shards.append(entry)
@@ -146,10 +149,15 @@ class PictureFolder:
     def states(self, names: Hashes) -> NDArray[np.uint8]:
         """Of wanted files. The ledger's `sole_rows` tell which doubtful ones are current."""
         found, rows = find_keys(names, self._hashes), self.ledger.sole_rows(names)
-        states = np.where(found < 0, State.MISSING, State.DOUBTFUL).astype(np.uint8)
+        is_missing = (found < 0) & ~self.is_empty(names)
+        states = np.where(is_missing, State.MISSING, State.DOUBTFUL).astype(np.uint8)
         known = np.flatnonzero((found >= 0) & (rows["name"] != UNKNOWN))
         states[known[rows["size"][known] != self._sizes[found[known]]]] = State.CHANGED
         return states
+
+    def is_empty(self, names: Hashes) -> NDArray[np.bool_]:
+        """Whether a picture was made and came out empty, so that it has no file."""
+        return self.ledger.sole_rows(names)["digest"] == hashed(b"")
 
     def settle(self, written: Hashes) -> int:
         """After the workers have ended. Returns how many of those files they left as they were."""
@@ -182,7 +190,7 @@ class PictureFolder:
 
 
 def image_of(name: str, depth: int) -> str:
-    return name.split("/", depth)[-1][:-4]
+    return name.split("/", depth)[-1].rpartition(".")[0]
 
 
 def listing_table(entries: Iterable[Entry]) -> pa.Table:
