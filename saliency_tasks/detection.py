@@ -5,9 +5,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from saliency_tasks.arrays import WORKING_SIDE, Array, Map, as_image, resize, shrink, to_floats
+from saliency_tasks.arrays import Array, Image, Map, as_image, resize, shrink, to_floats
 from saliency_tasks.models.devices import NO_GPU_HERE, check_offer, gpu_resources, gpus, on_gpu
-from saliency_tasks.registry import DEFAULT_METHOD, build_method, long_side
+from saliency_tasks.models.framing import Framing
+from saliency_tasks.registry import DEFAULT_METHOD, build_method, is_built_in, long_side
 from saliency_tasks.stage import Stage, compute, source
 
 IMAGE = source("image")
@@ -31,23 +32,33 @@ def detect(
             the built-in methods, and the whole image for a model of your own.
         device: "auto", "cpu" or "cuda".
     """
+    pixels = as_image(image)
+    _, saliency = stage_and_map(pixels, method, resolution=resolution, device=device, **params)
+    return to_floats(resize(saliency, pixels.shape))
+
+
+def stage_and_map(
+    image: Image,
+    method: str | Callable[..., Any],
+    *,
+    resolution: int | str | None = None,
+    device: str = "auto",
+    **params: Any,
+) -> tuple[Stage, Map]:
+    """As `detect`, but the map is as a run stores it."""
     with on_gpu(has_gpu := device != "cpu" and bool(gpus())):
         stage = build_method(method, IMAGE, **params)
         check_offer(device, [stage], gpu_resources(has_gpu), NO_GPU_HERE)
-        return to_floats(full_size_map(image, stage, side=long_side(resolution, method, params)))
+        side = long_side(resolution, method, params)
+        return stage, compute(stage, {IMAGE: shrink(image, side) if side else image})
 
 
-def full_size_map(
-    image: ArrayLike,
-    method: Stage,
-    shape: tuple[int, int] | None = None,
-    *,
-    side: int | None = WORKING_SIDE,
-) -> Map:
-    """Run a method that was built on `IMAGE` with at most this long side, and enlarge its map.
+def matte_side(method: str | Callable[..., Any], stage: Stage) -> int | None:
+    """The long side up to which a method's map may be true alpha, or None for any.
 
-    Give the original's `shape` if the image has been reduced already.
+    No built-in method's is, and a network's is only enlarged beyond the size of its input.
     """
-    pixels = as_image(image)
-    seen = shrink(pixels, side) if side else pixels
-    return resize(compute(method, {IMAGE: seen}), shape or pixels.shape)
+    if is_built_in(method):
+        return 0
+    framing = getattr(stage.before, "__self__", None)
+    return max(framing.size) if isinstance(framing, Framing) and framing.size else None

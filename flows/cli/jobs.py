@@ -107,9 +107,11 @@ def _print_result(result: "Result") -> int:
     details = result.details
     status = print_outcome(details, failures_by_cause(result.out))
     print(f"{_work(details)} ({details['seconds']:.1f} s).")
+    for kind in result.job.exported:
+        print(f"Exported: {result.out.url}/exports/{kind}")
     if result.job.save_maps:
         print(f"Maps: {result.out.url}/maps")
-    elif not (details["scores"] or result.job.boxes or result.job.crop):
+    elif not (details["scores"] or result.job.has_boxes or result.job.exported):
         print("The maps are in the store. For PNG files, run again with --save-maps.")
     print(f"Report: {result.out.url}/report.html")
     return status

@@ -15,11 +15,11 @@ from flows.engine.watchdog import DEADLINE, WorkerDied, end_worker, fatal_reason
 from flows.errors import BadSettings
 from flows.graph.exports import Export, Original, restyled
 from flows.graph.working_image import working_image
-from saliency_tasks.arrays import WORKING_SIDE, fitted_shape
-from saliency_tasks.detection import IMAGE
+from saliency_tasks.arrays import fitted_shape
+from saliency_tasks.detection import IMAGE, matte_side
 from saliency_tasks.pictures.crops import resampled
 from saliency_tasks.pictures.style import Style
-from saliency_tasks.registry import build_method, is_built_in
+from saliency_tasks.registry import build_method, is_built_in, long_side
 from saliency_tasks.stage import Stage, compute
 from storage.decoding import picture_size
 from storage.decoding.encode import is_unchanged
@@ -64,10 +64,9 @@ def detect_files(
     """
     names = _stems(list(dict.fromkeys(map(absolute, images))))
     _stage_of.cache_clear()  # a model's file may have changed since an earlier call
-    _stage_of(method)
-    look, is_matte = restyled(Style(), style or {}), not is_built_in(method)
+    look, side = restyled(Style(), style or {}), matte_side(method, _stage_of(method))
     exports = {
-        "" if out and len(set(kinds)) == 1 else f"{kind}/": Export.of(kind, look, is_matte=is_matte)
+        "" if out and len(set(kinds)) == 1 else f"{kind}/": Export.of(kind, look, matte_side=side)
         for kind in kinds
     }
     wanted, files = Wanted(method, Folder(out or "."), exports), list(names.items())
@@ -141,12 +140,14 @@ def _detect_batch(
 
 def pictures_of(data: bytes, wanted: Wanted) -> list[bytes]:
     original, exports = Original(lambda: data, picture_size(data)), wanted.exports.values()
-    if max(original.size) <= 2 * WORKING_SIDE or not all(e.reads_original for e in exports):
-        image = working_image(data, original.size)  # which gives the very map of a run
+    side = long_side(None, wanted.method, {})
+    if not side:
+        image = original.photo().pixels
+    elif max(original.size) <= 2 * side or not all(export.reads_original for export in exports):
+        image = working_image(data, original.size, side)  # which gives the very map of a run
     else:  # one decoding serves the method and the pictures
-        at_least = 2 * WORKING_SIDE if all(e.kind == "thumbnails" for e in exports) else None
-        pixels = original.photo(at_least).pixels
-        image = resampled(pixels, fitted_shape(original.size, WORKING_SIDE))
+        at_least = 2 * side if all(export.kind == "thumbnails" for export in exports) else None
+        image = resampled(original.photo(at_least).pixels, fitted_shape(original.size, side))
     saliency = compute(_stage_of(wanted.method), {IMAGE: image})
     return [content for export in exports for content in export.draw(saliency, original)]
 

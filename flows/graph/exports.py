@@ -58,10 +58,10 @@ class Export:
 
     kind: str
     style: Style
-    is_matte: bool = False  # whether a full-size map is a cut-out's alpha as it is
+    matte_side: int | None = 0  # as `saliency_tasks.detection.matte_side` gives it
 
     @classmethod
-    def of(cls, kind: str, style: Style, *, is_matte: bool = False) -> "Export":
+    def of(cls, kind: str, style: Style, *, matte_side: int | None = 0) -> "Export":
         if kind not in ("cutouts", "crops", "thumbnails"):
             return cls(kind, Style(picture_format="jpeg" if kind == "overlays" else "png"))
         sizes, is_cutout = style.size or (DEFAULT_SIZE,), kind == "cutouts"
@@ -78,7 +78,7 @@ class Export:
             pad=bool(pad),
             margin=style.margin if trim or zoom or pad else 0,
         )
-        return cls(kind, own, is_matte and is_cutout)
+        return cls(kind, own, matte_side if is_cutout else 0)
 
     @property
     def extension(self) -> str:
@@ -107,7 +107,7 @@ class Export:
                 photo = original.photo()
                 return [_encoded(render.overlay(photo.pixels, saliency), photo, self.style)]
             case "cutouts":
-                return [_cutout(saliency, original, self.style, self.is_matte)]
+                return [_cutout(saliency, original, self.style, self.matte_side)]
             case "crops":
                 return _crops(Subject(saliency, original.size), original, styles)
             case _:
@@ -124,13 +124,14 @@ def restyled(style: Style, changes: Mapping[str, Any]) -> Style:
         raise BadSettings(str(error)) from error
 
 
-def _cutout(saliency: Map, original: Original, style: Style, is_matte: bool) -> bytes:
+def _cutout(saliency: Map, original: Original, style: Style, matte_side: int | None) -> bytes:
     from saliency_tasks.pictures.cutouts import cutout, trimmed  # which load numba
 
     if not (subject := Subject(saliency, original.size)).found:
         return b""
     photo = original.photo()
-    if (rgba := cutout(photo.pixels, saliency, subject, photo.rgba, is_matte=is_matte)) is None:
+    rgba = cutout(photo.pixels, saliency, subject, photo.rgba, matte_side=matte_side)
+    if rgba is None:
         return b""
     return _encoded(trimmed(rgba, style.margin) if style.trim else rgba, photo, style)
 

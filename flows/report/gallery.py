@@ -17,7 +17,7 @@ from flows.report.wording import RANKING, SHOWN, light_name
 from flows.results.result import Request, Result
 from saliency_tasks.arrays import Array
 from saliency_tasks.boxes import COLUMNS
-from saliency_tasks.registry import is_built_in
+from saliency_tasks.detection import matte_side
 from saliency_tasks.stage import in_order
 
 MOST_TILES = 360  # in the galleries of all data sets together
@@ -171,7 +171,7 @@ class Gallery:
         tiles = [
             tile("box", "boxes", ratios=ratios),
             *(tile(f"crop {r}", "crop", ratio=r, margin=style.margin, **framing) for r in ratios),
-            tile("cut-out", "cutout", is_matte=not is_built_in(spec.method)),
+            tile("cut-out", "cutout", matte_side=matte_side(spec.method, method.map)),
             *strip.tiles[1:],
         ]
         note = judged and (f"confidence {judged[0]:.2f}" if judged[1] else "no object found")

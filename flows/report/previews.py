@@ -54,11 +54,11 @@ def _cropped(
     return crops.thumbnail(image, image.shape[:2], box, shape, crops.WHITE)
 
 
-def _cut_out(image: Image, saliency: Map, *, is_matte: bool) -> Image:
+def _cut_out(image: Image, saliency: Map, *, matte_side: int | None) -> Image:
     """On a chequered ground."""
     from saliency_tasks.pictures.cutouts import cutout  # which loads numba
 
-    rgba = cutout(image, saliency, Subject(saliency, image.shape), is_matte=is_matte)
+    rgba = cutout(image, saliency, Subject(saliency, image.shape), matte_side=matte_side)
     squares = (np.indices(image.shape[:2]) * 16 // max(image.shape)).sum(axis=0) % 2
     ground = np.dstack([np.where(squares, np.uint8(200), np.uint8(240))] * 3)
     if rgba is None:

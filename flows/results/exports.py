@@ -14,9 +14,9 @@ from flows.results.saved_pictures import RELIT, Series
 from flows.results.summary import DISTRIBUTION
 from flows.settings import Job
 from saliency_tasks.arrays import Map
+from saliency_tasks.detection import matte_side
 from saliency_tasks.lighting import Light
 from saliency_tasks.pictures.style import Style
-from saliency_tasks.registry import is_built_in
 from saliency_tasks.stage import Stage
 from storage.decoding import encode_png
 
@@ -28,8 +28,9 @@ def series_of(
     if kind == RELIT:
         relit = Loader("export.relit", _relit, (IMAGE_FILE, LIGHT), fingerprint=_release())
         return [Series(relit, "", ".png", np.unique(lights))]
-    own = {spec.name for spec in job.methods if not is_built_in(spec.method)}
-    exports = ((m, Export.of(kind, style, is_matte=m.name in own)) for m in methods)
+    given = {spec.name: spec.method for spec in job.methods}
+    sides = {m.name: matte_side(given[m.name], m.map) for m in methods}
+    exports = ((m, Export.of(kind, style, matte_side=sides[m.name])) for m in methods)
     return [series for method, export in exports for series in _series(method, export)]
 
 

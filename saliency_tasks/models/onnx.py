@@ -106,7 +106,7 @@ class Network:
 
     def __init__(self, path: Path, name: str, backbone: str | None, framing: Framing) -> None:
         device, graph = current_device() if onnx_has_gpu() else "cpu", path.read_bytes()
-        self._session = session = _session(path, graph, name, backbone, device)
+        self._session = session = open_session(path, graph, name, backbone, device)
         inputs, outputs = session.get_inputs(), session.get_outputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _INPUT_TYPES:
             found = ", ".join(f"{each.type} {each.shape}" for each in inputs)
@@ -135,7 +135,7 @@ class Network:
         return self._session.run([self._output.name], given)[0]
 
 
-def _session(path: Path, graph: bytes, name: str, backbone: str | None, device: str) -> Any:
+def open_session(path: Path, graph: bytes, name: str, backbone: str | None, device: str) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime

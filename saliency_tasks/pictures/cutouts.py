@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image as Pillow
 
-from saliency_tasks.arrays import Array, Image, Map, as_image, as_map, resize, shrink
+from saliency_tasks.arrays import WORKING_SIDE, Array, Image, Map, as_image, as_map, resize, shrink
 from saliency_tasks.boxes.subject import Box, Subject
-from saliency_tasks.detection import IMAGE
+from saliency_tasks.detection import matte_side, stage_and_map
 from saliency_tasks.pictures.colours import without_ground
 from saliency_tasks.pictures.crops import WHITE, flattened, inside
 from saliency_tasks.pictures.matting import refine, rough_alpha
-from saliency_tasks.registry import DEFAULT_METHOD, build_method, is_built_in
-from saliency_tasks.stage import compute
+from saliency_tasks.registry import DEFAULT_METHOD
 
 VISIBLE = 8  # the alpha above which a pixel counts for trimming
 
@@ -40,11 +39,11 @@ def cut_out(
     rgba = given if given.shape[2:] == (4,) and given.dtype == np.uint8 and given.size else None
     pixels = as_image(given if rgba is None else flattened(rgba, WHITE))
     if saliency is None:
-        values = compute(build_method(method, IMAGE, **params), {IMAGE: shrink(pixels)})
+        stage, values = stage_and_map(pixels, method, **params)
+        side = matte_side(method, stage)
     else:
-        values = as_map(saliency)
-    is_matte = saliency is not None or not is_built_in(method)
-    result = cutout(pixels, values, Subject(values, pixels.shape), rgba, is_matte=is_matte)
+        values, side = as_map(saliency), None
+    result = cutout(pixels, values, Subject(values, pixels.shape), rgba, matte_side=side)
     if result is None:
         warnings.warn("nothing stands out in this image, so its cut-out is empty", stacklevel=2)
         return np.zeros((*pixels.shape[:2], 4), np.uint8)
@@ -52,19 +51,25 @@ def cut_out(
 
 
 def cutout(
-    image: Image, saliency: Map, subject: Subject, rgba: Array | None = None, *, is_matte: bool
+    image: Image,
+    saliency: Map,
+    subject: Subject,
+    rgba: Array | None = None,
+    *,
+    matte_side: int | None,
 ) -> Array | None:
     """RGBA, or None if nothing is left. `rgba` is the image before it was laid on white.
 
-    If the map `is_matte` and has the image's size or more, it is the alpha. A user's own maps may
-    be mattes, but no built-in method's are.
+    A map is the alpha as it is if it, and any `matte_side`, are as long as the image.
     """
     if not subject.found:
         return None
-    if is_matte and max(saliency.shape) >= max(image.shape[:2]):
-        alpha, colours = resize(shrink(saliency, max(image.shape[:2])), image.shape), None
+    side = max(image.shape[:2])
+    if max(saliency.shape) >= side and (matte_side is None or matte_side >= side):
+        alpha, colours = resize(shrink(saliency, side), image.shape), None
     else:
-        alpha, colours = refine(image, rough_alpha(saliency, subject.mask))
+        detail = side if matte_side is None else max(matte_side, WORKING_SIDE)
+        alpha, colours = refine(image, rough_alpha(shrink(saliency, detail), subject.mask))
     if rgba is None:
         return without_ground(image, alpha, colours) if cv2.hasNonZero(alpha) else None
     own = np.ascontiguousarray(rgba[..., 3])

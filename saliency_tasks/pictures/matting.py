@@ -16,7 +16,7 @@ import numpy as np
 
 from saliency_tasks.arrays import Array, Image, Map, Mask, read_only, resize
 from saliency_tasks.kernel import reordering_kernel
-from saliency_tasks.models.onnx import _session
+from saliency_tasks.models.onnx import open_session
 from saliency_tasks.pictures.colours import (
     CELL,
     Colours,
@@ -87,7 +87,7 @@ def _refined(image: Image, image_cells: Image, given: Map, settings: Pass) -> tu
 
 @cache
 def _refiner() -> Any:
-    return _session(REFINER, "a cut-out", None)
+    return open_session(REFINER, REFINER.read_bytes(), "refiner", None, "cpu")
 
 
 def _near_edge(cells: Map, reach: int) -> Map:

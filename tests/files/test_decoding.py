@@ -111,6 +111,12 @@ IMAGES = {
     "float tiff": (by_tifffile(GREY / np.float32(255)), GREY_RGB, 0),
     "bmp": (by_opencv(PHOTO, ".bmp"), PHOTO, 0),
     "webp": (saved(PHOTO, "WEBP", lossless=True), PHOTO, 0),
+    "avif": (saved(PHOTO, "AVIF", quality=100, subsampling="4:4:4"), PHOTO, 3),
+    "mpo": (from_a_phone(PHOTO), PHOTO, 12),
+    "12-bit grey": (by_opencv(GREY * np.uint16(16) + 7), GREY_RGB, 0),
+    "10-bit grey": (by_tifffile(GREY * np.uint16(4)), GREY_RGB, 0),
+    "12-bit colour": (by_opencv(PHOTO * np.uint16(16)), PHOTO, 0),
+    "dark 16-bit": (by_opencv(deep(GREY // 16)), GREY_RGB // 16, 0),
     "gif": (saved(PALETTE, "GIF"), PALETTE_RGB, 0),
     "animation": (
         saved(PALETTE, "GIF", save_all=True, append_images=[PALETTE.rotate(180)]),
@@ -145,10 +151,12 @@ def test_a_large_jpeg_may_come_back_smaller(at_least, scale):
 
 
 @pytest.mark.parametrize("orientation", STORED)
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
 def test_orientation(kind, orientation):
     stored = STORED[orientation](PHOTO).copy()
-    options = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}.get(kind, {})
+    options = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}, "AVIF": {"quality": 95}}.get(
+        kind, {}
+    )
     data = saved(stored, kind, exif=exif(orientation), **options)
     assert_close(decode_image(data), PHOTO, 8)
     assert picture_size(data) == PHOTO.shape[:2]
@@ -173,6 +181,7 @@ WHOLE = {kind: saved(NOISE, kind) for kind in ("JPEG", "PNG", "BMP", "GIF", "TIF
     "progressive": saved(NOISE, "JPEG", progressive=True),
     "lzw": saved(NOISE, "TIFF", compression="tiff_lzw"),
     "npy": as_npy(GREY),
+    "avif": saved(NOISE, "AVIF", speed=10),
 }
 
 

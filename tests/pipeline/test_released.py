@@ -56,16 +56,21 @@ def test_its_run_opens_and_is_reported_and_exported_from_the_store_alone():
     assert packs() == before
 
 
-def test_its_store_gives_the_same_results_with_nothing_computed():
+def test_its_store_gives_the_same_results_with_only_the_boxes_computed_again():
     tables = {
         name: pd.read_parquet(f"run/{name}.parquet") for name in ("scores", "curves", "boxes")
     }
     tables["summary"] = pd.DataFrame(json.loads(Path("run/summary.json").read_text())["scores"])
     maps = pictures("run/maps")
-    assert describe_plan(make_job("data", **JOB))["computed"] == {}
-    for _ in range(2):  # the first run records the probes, and the second goes by them
+    assert describe_plan(make_job("data", **JOB))["computed"] == {
+        "boxes": 32
+    }  # they gained columns
+    for computed in (
+        {"boxes": 32},
+        {},
+    ):  # the first run records the probes, and the second goes by them
         result = run_directly("data", **JOB)
-        assert result.details["computed"] == {}
+        assert result.details["computed"] == computed
         for name, table in tables.items():
             # Means are summed anew, which another processor may round otherwise.
             assert_frame_equal(getattr(result, name)[table.columns], table, rtol=1e-12, atol=0)

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from skimage import data
 
-from saliency_tasks import detect, find_boxes, score
+from saliency_tasks import cut_out, detect, find_boxes, score
 from saliency_tasks.arrays import shrink, to_map
-from saliency_tasks.pictures import render
 
 STEPS = np.arange(6).reshape(2, 3)
 
@@ -40,7 +39,7 @@ def test_sides_beyond_16_bits_keep_their_place(shape):
     saliency = detect(image, "ft")
     assert score(saliency, mask)["max_f"] > 0.99
     assert max(find_boxes(saliency).box) == pytest.approx(56_000, rel=0.01)
-    assert ((render.cutout(image, shrink(to_map(saliency)))[..., 3] > 127) == mask).mean() > 0.99
+    assert ((cut_out(image, saliency=shrink(to_map(saliency)))[..., 3] > 127) == mask).mean() > 0.99
 
 
 def test_maps_do_not_depend_on_opencvs_threads():

@@ -3,10 +3,11 @@ from fractions import Fraction
 import cv2
 import numpy as np
 import pytest
+from skimage import data
 
-from saliency_tasks import find_boxes
+from saliency_tasks import detect, find_boxes
 from saliency_tasks.arrays import to_map
-from saliency_tasks.boxes import box_table, parse_ratio
+from saliency_tasks.boxes import Subject, box_table, confidence, parse_ratio, window
 
 NOISE = np.random.default_rng(0).random((300, 400))
 
@@ -86,12 +87,76 @@ def test_a_crop_too_small_for_the_object_takes_its_weightiest_part():
 
 def test_the_table_is_in_pixels_of_the_image():
     table = box_table(drawn((50, 60, 170, 200)), (3000, 4000), ratios=["1:1", "16:9"])
-    assert table.dtype == np.int32
-    assert table.tolist() == [
-        [500, 600, 1700, 2000, 1],
-        [0, 0, 3000, 3000, 1],
-        [0, 175, 4000, 2425, 1],
+    assert table[:, :4].tolist() == [
+        [500, 600, 1700, 2000],
+        [0, 0, 3000, 3000],
+        [0, 175, 4000, 2425],
     ]
+    assert table[:, 4:].tolist() == [[1, 1, 0.14, 1]] * 3
+
+
+def figure(radius=32):
+    """A head, whose top is at 38, on a body."""
+    saliency = drawn((20, 38 + 2 * radius, 300, 480), shape=(480, 320))
+    return cv2.circle(saliency, (160, 38 + radius), radius, 255, -1)
+
+
+@pytest.mark.parametrize("ratio", ["1:1", "16:9"])
+def test_a_crop_too_low_for_a_figure_starts_a_little_above_its_head(ratio):
+    assert 20 <= find_boxes(figure(), ratio).crops[ratio].y0 <= 32
+
+
+def test_a_close_up_gives_up_hair_for_the_chin():
+    crop = find_boxes(figure(95), "16:9").crops["16:9"]
+    assert crop.y0 < 38 + 95 / 2 + 2 and crop.y1 >= 38 + 2 * 95
+
+
+def test_a_narrow_crop_prefers_the_head_to_a_larger_part_below():
+    saliency = drawn(
+        (20, 20, 100, 140), (20, 200, 380, 220), (280, 170, 380, 300), (55, 0, 65, 220)
+    )
+    assert find_boxes(saliency, "1:3").crops["1:3"].x0 <= 20
+
+
+def test_kept_is_the_share_of_the_object_inside_each_crop():
+    saliency = figure()
+    for x0, y0, x1, y1, *_, kept in box_table(saliency, (1440, 960), ratios=["1:1", "1:5", "3:1"]):
+        large = saliency.repeat(3, 0).repeat(3, 1) > 0
+        assert kept == pytest.approx(
+            large[int(y0) : int(y1), int(x0) : int(x1)].sum() / large.sum()
+        )
+
+
+def test_confidence_falls_as_a_map_hedges():
+    sure = drawn((50, 60, 170, 200))
+    hedging = np.maximum(sure, drawn((170, 60, 290, 200)) // 3)
+    assert [confidence(each) for each in (sure, hedging, NOISE)] == [1, 0.5, 0]
+
+
+@pytest.mark.parametrize("ground", ["wall", "brick", "grass", "gravel"])
+def test_the_default_method_finds_nothing_on_a_wall_or_in_a_texture(ground):
+    image = np.uint8(180 + 20 * NOISE) if ground == "wall" else getattr(data, ground)()
+    assert not find_boxes(detect(image)).found
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"zoom": True}, (190, 100, 290, 200)),
+        ({"zoom": True, "margin": 0.1}, (180, 90, 300, 210)),
+        ({"zoom": True, "least_width": 200}, (140, 50, 340, 250)),
+        ({"zoom": True, "least_width": 999}, (90, 0, 390, 300)),
+        ({"pad": True}, (90, 0, 390, 300)),
+    ],
+)
+def test_zoom_closes_in_on_the_object(options, expected):
+    subject = Subject(drawn((220, 100, 260, 200)), (300, 400))
+    assert window(subject, Fraction(1), **options) == expected
+
+
+def test_padding_keeps_an_object_that_no_crop_holds():
+    subject = Subject(drawn((10, 100, 390, 200)), (300, 400))
+    assert window(subject, Fraction(1), pad=True) == (10, -40, 390, 340)
 
 
 def test_a_large_map_is_boxed_at_its_own_size():
@@ -117,7 +182,8 @@ def test_every_crop_is_the_largest_of_its_ratio_and_keeps_what_it_can(seed):
     for bounds in (box, crop):
         assert 0 <= bounds[0] < bounds[2] <= width and 0 <= bounds[1] < bounds[3] <= height
     kept = np.minimum(box[2:], crop[2:]) - np.maximum(box[:2], crop[:2])
-    np.testing.assert_array_equal(kept, np.minimum(box[2:] - box[:2], crop[2:] - crop[:2]))
+    lost = np.minimum(box[2:] - box[:2], crop[2:] - crop[:2]) - kept
+    assert lost[0] == 0 and lost[1] <= 0.04 * (crop[3] - crop[1]) + 0.5  # to headroom
 
 
 @pytest.mark.parametrize(

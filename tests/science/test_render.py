@@ -6,7 +6,7 @@ import pytest
 from matplotlib import colormaps
 
 from saliency_tasks import find_boxes
-from saliency_tasks.pictures.render import HEAT_OPACITY, binary_mask, cutout, overlay
+from saliency_tasks.pictures.render import HEAT_OPACITY, binary_mask, overlay
 
 
 def frozen(array):
@@ -40,18 +40,9 @@ def test_an_enlarged_mask_stays_binary_and_in_place(saliency):
     assert cv2.boundingRect(mask) == (200, 100, 300, 300)
 
 
-def test_nothing_is_cut_out_where_nothing_stands_out():
+def test_the_mask_is_empty_where_nothing_stands_out():
     noise = photo(90, 90)[..., 0]
     assert not binary_mask(noise).any()
-    assert not cutout(photo(90, 90), noise)[..., 3].any()
-
-
-def test_a_cutout_keeps_the_pixels_and_softens_the_masks_edge(saliency):
-    image = photo(600, 800)
-    rgba = cutout(image, saliency)
-    np.testing.assert_array_equal(rgba[..., :3], image)
-    np.testing.assert_array_equal(rgba[..., 3] > 127, binary_mask(saliency, (600, 800)) > 0)
-    assert rgba[250, 190, 3] == 0 < rgba[250, 200, 3] < rgba[250, 210, 3] == 255
 
 
 def test_an_overlay_blends_the_heat_colours_in_rgb_order(saliency):
@@ -64,15 +55,13 @@ def test_an_overlay_blends_the_heat_colours_in_rgb_order(saliency):
 def test_any_size_is_rendered(shape):
     image = photo(*shape)
     assert binary_mask(image[..., 0]).shape == shape
-    assert cutout(image, image[..., 0]).shape == (*shape, 4)
     assert overlay(image, image[..., 0]).shape == (*shape, 3)
 
 
-@pytest.mark.parametrize("render", [cutout, overlay])
-def test_a_large_picture_needs_little_memory_beyond_its_own(render, saliency):
+def test_a_large_picture_needs_little_memory_beyond_its_own(saliency):
     image = photo(1500, 2000)
     tracemalloc.start()
-    picture = render(image, saliency)
+    picture = overlay(image, saliency)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert picture.nbytes <= peak < 1.3 * picture.nbytes
