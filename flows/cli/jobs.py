@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from flows.cli.options import AsJson, path_option, takes_job
+from flows.cli.options import STYLE_OPTIONS, AsJson, path_option, takes_job
 from flows.cli.printing import in_units, print_json, print_outcome, print_table
 from flows.cli.status import DONE
 from saliency_tasks.registry import DEFAULT_METHOD
@@ -71,6 +71,8 @@ def plan(job: "Job", as_json: AsJson = False) -> int:
         "crop",
         "keep",
         "prune",
+        "export",
+        *STYLE_OPTIONS,
     )
 )
 def fit(
@@ -105,9 +107,11 @@ def _print_result(result: "Result") -> int:
     details = result.details
     status = print_outcome(details, failures_by_cause(result.out))
     print(f"{_work(details)} ({details['seconds']:.1f} s).")
+    for kind in result.job.exported:
+        print(f"Exported: {result.out.url}/exports/{kind}")
     if result.job.save_maps:
         print(f"Maps: {result.out.url}/maps")
-    elif not (details["scores"] or result.job.boxes or result.job.crop):
+    elif not (details["scores"] or result.job.has_boxes or result.job.exported):
         print("The maps are in the store. For PNG files, run again with --save-maps.")
     print(f"Report: {result.out.url}/report.html")
     return status
