@@ -1,5 +1,6 @@
 """The array types that stages exchange, and conversions between their sizes and ranges."""
 
+import re
 from typing import Any, TypeAlias
 
 import cv2
@@ -12,7 +13,7 @@ Map: TypeAlias = Array  # uint8 (H, W); 255 is the most salient
 Mask: TypeAlias = Array  # bool (H, W)
 
 WORKING_SIDE = 512
-"""Methods see images of at most this long side. The public benchmark sets fit unchanged."""
+"""The long side that built-in methods see by default. The usual benchmark sets fit unchanged."""
 
 ROUNDING_SLACK = 1e-3
 _SCALABLE = tuple(map(np.dtype, ("uint8", "float32", "float64")))
@@ -34,6 +35,18 @@ def fitted_shape(shape: tuple[int, ...], side: int) -> tuple[int, int]:
     """The (height, width) with the same proportions and a long side of at most `side`."""
     scale = min(1.0, side / max(shape[:2]))
     return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
+
+
+def parse_resolution(value: object) -> int | str:
+    if value != "full" and not re.fullmatch(r"[1-9]\d*", str(value)):
+        raise ValueError(f'give the longest side in pixels, or "full", not {value!r}')
+    return "full" if value == "full" else int(str(value))
+
+
+def long_side(resolution: int | str | None) -> int | None:
+    """The most that the built-in methods see at a resolution, or None for no limit."""
+    side = WORKING_SIDE if resolution is None else parse_resolution(resolution)
+    return None if side == "full" else int(side)
 
 
 def resize(array: Array, shape: tuple[int, ...]) -> Array:

@@ -5,7 +5,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from flows.cli.options import AsJson, Stretch, chosen_kinds, kinds_option, path_option, takes_style
+from flows.cli.options import (
+    AsJson,
+    Device,
+    Resolution,
+    Stretch,
+    chosen_kinds,
+    kinds_option,
+    path_option,
+    takes_style,
+)
 from flows.cli.printing import print_json, print_outcome, print_table, printable
 from flows.cli.status import DONE, FAILED, SOME_IMAGES_FAILED
 from flows.errors import BadSettings
@@ -27,6 +36,8 @@ def detect(
     ] = None,
     what: Annotated[list[str] | None, kinds_option(DETECTED)] = None,
     crop: Annotated[str | None, Option(metavar="RATIOS", help="Of crops, as 1:1,16:9.")] = None,
+    resolution: Resolution = None,
+    device: Device = None,
     **style: Any,
 ) -> int:
     """Write the maps, cut-outs, crops or thumbnails of a few files."""
@@ -37,7 +48,15 @@ def detect(
     implied = ["crops"] * bool(crop) + ["thumbnails"] * bool(style["size"])
     kinds = chosen_kinds(what, DETECTED) or implied or ["maps"]
     chosen = method[0] if method else DEFAULT_METHOD
-    failed = detect_files(images, out, chosen, kinds, {**style, "crop": crop})
+    failed = detect_files(
+        images,
+        out,
+        chosen,
+        kinds,
+        {**style, "crop": crop},
+        resolution=resolution,
+        device=device or "auto",
+    )
     for path, reason in failed.items():
         print(printable(f"failed: {path}: {reason}"), file=sys.stderr)
     if not out and len(failed) < len(set(images)):

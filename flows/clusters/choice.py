@@ -8,8 +8,8 @@ from dask.system import CPU_COUNT
 
 from flows.clusters.tuning import use_one_thread_per_task
 from flows.engine.workers import Threads, Workers
-from saliency_tasks.models.devices import NO_GPU_HERE, gpu_resources, gpus
-from saliency_tasks.stage import Stage, in_order
+from saliency_tasks.models.devices import GPU, NO_GPU_HERE, ONNX_GPU, gpu_resources, gpus, uses_gpu
+from saliency_tasks.stage import Stage
 
 if TYPE_CHECKING:
     from flows.settings import Job
@@ -41,7 +41,7 @@ def workers_for(
     job: "Job", stages: Sequence[Stage], run_id: str, note: Callable[[str], None]
 ) -> Workers:
     """Checks the job's settings for its cluster. Nothing is started or contacted yet."""
-    from flows.clusters.resources import check_device, fitting_workers, wants_gpu
+    from flows.clusters.resources import check_device, fitting_workers
 
     check = partial(check_device, job.device, stages, note=note)
     if not (job.scheduler or job.slurm):
@@ -51,9 +51,7 @@ def workers_for(
 
         found = len(gpus()) if job.device != "cpu" else 0
         check(offered := gpu_resources(found), NO_GPU_HERE)
-        is_used = any(
-            s.resources and s.resources.keys() <= offered.keys() for s in in_order(stages)
-        )
+        is_used = uses_gpu(stages, offered)
         count = job.workers or fitting_workers(stages, MEMORY_LIMIT, on_gpu=offered)
         return LocalWorkers(count, note, dashboard=job.dashboard, gpus=found * is_used)
 
@@ -66,5 +64,5 @@ def workers_for(
         slurm = job.slurm.model_copy(update={"gpus": 0} if job.device == "cpu" else {})
         check(gpu_resources(slurm.gpus), "[slurm] asks for none: set its gpus")
         return SlurmWorkers(slurm, requirements, note, dashboard=job.dashboard)
-    device = job.device if wants_gpu(stages) else "cpu"
+    device = job.device if uses_gpu(stages, (GPU, ONNX_GPU)) else "cpu"
     return RunningWorkers(str(job.scheduler), job.tls, requirements, note, device, check)

@@ -30,10 +30,6 @@ def usable(offered: Collection[str], device: str) -> set[str]:
     return set(offered) - {GPU, CORE}
 
 
-def wants_gpu(stages: Sequence[Stage]) -> bool:
-    return any(GPU in stage.resources for stage in in_order(stages))
-
-
 def check_device(
     device: str,
     stages: Sequence[Stage],

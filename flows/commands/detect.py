@@ -15,12 +15,13 @@ from flows.engine.watchdog import DEADLINE, WorkerDied, end_worker, fatal_reason
 from flows.errors import BadSettings
 from flows.graph.exports import Export, Original, restyled
 from flows.graph.working_image import working_image
-from saliency_tasks.arrays import fitted_shape
-from saliency_tasks.detection import IMAGE, matte_side
+from saliency_tasks.arrays import fitted_shape, long_side
+from saliency_tasks.detection import map_of, matte_side, method_on, side_for
+from saliency_tasks.models.devices import gpu_resources, on_gpu, uses_gpu
 from saliency_tasks.pictures.crops import resampled
 from saliency_tasks.pictures.style import Style
-from saliency_tasks.registry import build_method, is_built_in, long_side
-from saliency_tasks.stage import Stage, compute
+from saliency_tasks.registry import is_built_in
+from saliency_tasks.stage import Stage
 from storage.decoding import picture_size
 from storage.decoding.encode import is_unchanged
 from storage.folder import Folder, absolute
@@ -42,6 +43,12 @@ class Wanted(NamedTuple):
     method: str
     out: Folder
     exports: Mapping[str, Export]  # by subfolder: "" or a kind with a slash
+    resolution: int | str | None = None
+    device: str = "cpu"
+
+    @property
+    def built(self) -> tuple[Stage, bool]:
+        return _stage_of(self.method, self.resolution, self.device)
 
     def names(self, stem: str) -> list[str]:
         return [
@@ -57,6 +64,9 @@ def detect_files(
     method: str,
     kinds: Sequence[str] = ("maps",),
     style: Mapping[str, Any] | None = None,
+    *,
+    resolution: int | str | None = None,
+    device: str = "auto",
 ) -> dict[str, str]:
     """Write each image's pictures. Returns the reasons of those that failed.
 
@@ -64,12 +74,14 @@ def detect_files(
     """
     names = _stems(list(dict.fromkeys(map(absolute, images))))
     _stage_of.cache_clear()  # a model's file may have changed since an earlier call
-    look, side = restyled(Style(), style or {}), matte_side(method, _stage_of(method))
+    stage, _ = _stage_of(method, resolution, device)
+    look, side = restyled(Style(), style or {}), matte_side(method, stage)
     exports = {
         "" if out and len(set(kinds)) == 1 else f"{kind}/": Export.of(kind, look, matte_side=side)
         for kind in kinds
     }
-    wanted, files = Wanted(method, Folder(out or "."), exports), list(names.items())
+    wanted = Wanted(method, Folder(out or "."), exports, resolution, device)
+    files = list(names.items())
     _refuse_to_replace(wanted, names)
     if len(files) == 1:  # without workers, whose import would take a tenth of a second
         reasons = {0: _detect_batch(wanted, files, deadline=None)[0]}
@@ -83,11 +95,15 @@ def _detect_on_workers(wanted: Wanted, files: Sequence[File]) -> dict[int, str |
 
     from flows.clusters.choice import workers_here
     from flows.engine.dispatch import dispatch
-    from flows.engine.workers import Graph, Threads
+    from flows.engine.workers import Graph, Threads, Workers
 
     # A user's model may crash on one image, which must not cost the others.
     risky = not is_built_in(wanted.method)
-    workers = workers_here(len(files), seconds_each=0.005, risky=risky, most=MOST_WORKERS)
+    stage, has_gpu = wanted.built
+    if has_gpu and uses_gpu([stage], gpu_resources(1)):  # threads share the one loaded model
+        workers: Workers = Threads(MOST_WORKERS)
+    else:
+        workers = workers_here(len(files), seconds_each=0.005, risky=risky, most=MOST_WORKERS)
     deadline = None if isinstance(workers, Threads) else DEADLINE
 
     def graph_of(rows: np.ndarray, token: str) -> Graph:
@@ -109,9 +125,10 @@ def _detect_on_workers(wanted: Wanted, files: Sequence[File]) -> dict[int, str |
 
 
 @cache
-def _stage_of(method: str) -> Stage:
+def _stage_of(method: str, resolution: int | str | None, device: str) -> tuple[Stage, bool]:
     try:
-        return build_method(method, IMAGE)
+        long_side(resolution)
+        return method_on(device, method, {})
     except ValueError as error:
         raise BadSettings(str(error)) from error
 
@@ -140,7 +157,8 @@ def _detect_batch(
 
 def pictures_of(data: bytes, wanted: Wanted) -> list[bytes]:
     original, exports = Original(lambda: data, picture_size(data)), wanted.exports.values()
-    side = long_side(None, wanted.method, {})
+    stage, has_gpu = wanted.built
+    side = side_for(stage, wanted.resolution)
     if not side:
         image = original.photo().pixels
     elif max(original.size) <= 2 * side or not all(export.reads_original for export in exports):
@@ -148,7 +166,8 @@ def pictures_of(data: bytes, wanted: Wanted) -> list[bytes]:
     else:  # one decoding serves the method and the pictures
         at_least = 2 * side if all(export.kind == "thumbnails" for export in exports) else None
         image = resampled(original.photo(at_least).pixels, fitted_shape(original.size, side))
-    saliency = compute(_stage_of(wanted.method), {IMAGE: image})
+    with on_gpu(has_gpu):
+        saliency = map_of(stage, image, wanted.resolution)
     return [content for export in exports for content in export.draw(saliency, original)]
 
 

@@ -1,7 +1,7 @@
 """A job's stage graph: for each method, its map, its scores and its boxes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from flows.graph.stages import IMAGE, PHOTO, boxes_of, image_at, ready_maps, sco
 from flows.settings.job import READY_MAPS, Job, MethodSpec
 from saliency_tasks.lighting import Light
 from saliency_tasks.models.model import Trials
-from saliency_tasks.registry import METHODS, build_method, long_side
+from saliency_tasks.registry import METHODS, build_method
 from saliency_tasks.stage import Stage
 
 
@@ -47,9 +47,9 @@ def has_own_models(job: Job) -> bool:
 def map_stage(spec: MethodSpec, job: Job) -> Stage:
     if spec.method == READY_MAPS:
         return ready_maps(spec.name)
+    image = replace(image_at(job.long_side), whole=None if job.resolution else image_at(None))
     try:
-        side = long_side(job.resolution, spec.method, spec.params)
-        return build_method(spec.method, image_at(side), **spec.params)
+        return build_method(spec.method, image, **spec.params)
     except ValueError as error:
         raise BadSettings(str(error)) from error
 

@@ -59,8 +59,10 @@ def is_photo(stage: Stage) -> bool:
 
 
 def resolution_of(stage: Stage) -> int | None:
-    photo = next(filter(is_photo, in_order([stage])), PHOTO)
-    return photo.params.get("resolution", WORKING_SIDE)
+    """The largest at which the stage sees the image."""
+    photos = list(filter(is_photo, in_order([stage]))) or [PHOTO]
+    sides = [photo.params.get("resolution", WORKING_SIDE) for photo in photos]
+    return None if None in sides else max(sides)
 
 
 IMAGE = image_at(WORKING_SIDE)

@@ -25,18 +25,18 @@ from pydantic import (
 
 from flows.engine.watchdog import DEADLINE
 from flows.settings.levels import parse_levels
+from saliency_tasks.arrays import long_side, parse_resolution
 from saliency_tasks.boxes import parse_ratio
 from saliency_tasks.lighting import Light
 from saliency_tasks.models.devices import Device
 from saliency_tasks.pictures.style import KINDS, Style, listed
 from saliency_tasks.registry import (
     DEFAULT_METHOD,
-    long_side,
     method_label,
     parse_method,
     with_paths_from,
 )
-from saliency_tasks.registry.text import label_with_folder, parse_resolution, redact_params
+from saliency_tasks.registry.text import label_with_folder, redact_params
 from storage.folder import absolute
 from storage.folder.locations import is_url, without_query
 
@@ -299,7 +299,7 @@ class Job(Settings):
     @property
     def long_side(self) -> int | None:
         """The most that built-in methods see, or None for no limit."""
-        return long_side(self.resolution, DEFAULT_METHOD, {})
+        return long_side(self.resolution)
 
     @property
     def style(self) -> Style:

@@ -66,6 +66,10 @@ def check_offer(device: str, stages: Iterable[Stage], offered: Collection[str], 
         raise ValueError(ONNX_ADVICE)
 
 
+def uses_gpu(stages: Iterable[Stage], offered: Collection[str]) -> bool:
+    return any(GPU in s.resources and s.resources.keys() <= {*offered} for s in in_order(stages))
+
+
 def lacks_onnx_gpu(stages: Iterable[Stage], offered: Collection[str]) -> bool:
     wanted = any(ONNX_GPU in stage.resources for stage in in_order(stages))
     return wanted and GPU in offered and ONNX_GPU not in offered

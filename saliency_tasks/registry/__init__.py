@@ -14,10 +14,8 @@ from saliency_tasks.registry.parameters import checked, defaults_of, suggestion
 from saliency_tasks.registry.text import (
     Method,
     is_own_model,
-    members_of,
     method_label,
     parse_method,
-    parse_resolution,
     with_paths_from,
 )
 from saliency_tasks.stage import Stage
@@ -31,7 +29,6 @@ __all__ = [
     "Method",
     "build_method",
     "list_methods",
-    "long_side",
     "method_label",
     "method_parameters",
     "parse_method",
@@ -102,25 +99,6 @@ def build_method(method: Method, image: Stage, /, **params: Any) -> Stage:
     return _own_model(reference, image, params, method)
 
 
-def long_side(
-    resolution: int | str | None, method: Method, params: Mapping[str, Any]
-) -> int | None:
-    """The most that a method sees, or None for whole images, which users' models get by default."""
-    from saliency_tasks.arrays import WORKING_SIDE  # listing the methods needs no NumPy
-
-    if resolution is not None:
-        return None if (side := parse_resolution(resolution)) == "full" else int(side)
-    method, written = parse_method(method)
-    if not isinstance(method, str) or is_own_model(method):
-        return None
-    if method not in METHODS:
-        return WORKING_SIDE if _is_builder(_plugin(method)[1]) else None
-    members = members_of({**written, **params}.get("of", ()))
-    # Maps that are combined have one size, so all members see what the smallest does.
-    is_whole = members and not any(long_side(None, member, {}) for member in members)
-    return None if is_whole else WORKING_SIDE
-
-
 def is_built_in(method: Method) -> bool:
     return parse_method(method)[0] in tuple(METHODS)  # a user's callable may have no hash
 
@@ -142,6 +120,7 @@ def method_parameters(name: str) -> dict[str, Any]:
 
 
 def _own_model(model: Method, image: Stage, params: dict[str, Any], name: str) -> Stage:
+    image = image.whole or image
     if isinstance(model, str) and model.lower().endswith(".onnx"):
         from saliency_tasks.models import onnx
 

@@ -46,12 +46,6 @@ def parse_method(text: Method | Path) -> tuple[Method, dict[str, Any]]:
     return method, params
 
 
-def parse_resolution(value: object) -> int | str:
-    if value != "full" and not re.fullmatch(r"[1-9]\d*", str(value)):
-        raise ValueError(f'give the longest side in pixels, or "full", not {value!r}')
-    return "full" if value == "full" else int(str(value))
-
-
 def is_own_model(method: str) -> bool:
     """Whether a parsed method names a file or a module, rather than a listed method."""
     return _model_file(method) is not None or _PYTHON_MODULE.fullmatch(method) is not None
@@ -75,7 +69,7 @@ def method_label(method: Method, params: Mapping[str, Any]) -> str:
     elif method == "neural-large":
         params.pop("backbone", None)  # another copy of the same weights
     if "of" in params:
-        params["of"] = [method_label(member, {}) for member in members_of(params["of"])]
+        params["of"] = [method_label(member, {}) for member in _members(params["of"])]
     params = {key: value for key, value in params.items() if not is_credential(key, value)}
     if params.get("weights"):
         params["weights"] = Path(params["weights"]).stem
@@ -114,7 +108,7 @@ def with_paths_from(
         if params.get(key) and isinstance(params[key], str | Path):
             params[key] = anchored(params[key])
     if "of" in params:
-        members = (with_paths_from(folder, member, {}) for member in members_of(params["of"]))
+        members = (with_paths_from(folder, member, {}) for member in _members(params["of"]))
         params["of"] = [_written(*member) for member in members]
     return method, params
 
@@ -124,7 +118,7 @@ def redact_params(params: Mapping[str, Any]) -> dict[str, Any]:
     shared = dict(params)
     for name, value in params.items():
         if name == "of":
-            members = map(parse_method, members_of(value))
+            members = map(parse_method, _members(value))
             shared[name] = [_written(member, redact_params(own)) for member, own in members]
         elif is_credential(name, value):
             shared[name] = placeholder(name, value)
@@ -142,7 +136,7 @@ def _model_file(method: str) -> str | None:
     return found[0] if (found := python_file(method)) else None
 
 
-def members_of(of: Any) -> list[Method]:
+def _members(of: Any) -> list[Method]:
     if isinstance(of, str):
         return list(of.split("+"))
     return list(of) if isinstance(of, list | tuple) else [of]

@@ -113,13 +113,13 @@ def files(folder):
 def test_a_changed_model_is_computed_again_and_the_earlier_one_is_not(choose, change):
     methods = [model(UNSEEN[change]), "ft"]
     first = run(methods)
-    assert work(run(methods, workers=NoWorkers())) == {}
+    assert work(run(methods)) == {}
     choose(2)
     second = run(methods)
     assert (work(second), plane_of(second)) == ({"predict": 3, "evaluate": 3}, 2)
-    assert work(run(methods, workers=NoWorkers())) == {}
+    assert work(run(methods)) == {}
     choose(0)
-    back = run(methods, workers=NoWorkers())
+    back = run(methods)
     assert (work(back), plane_of(back)) == ({}, 0)
     assert_frame_equal(back.scores, first.scores, check_exact=True)
 
@@ -262,12 +262,12 @@ def test_a_worker_unlike_the_one_that_was_asked_stores_nothing(choose):
     assert (work(again), plane_of(again)) == ({"predict": 3, "evaluate": 3}, 0)
 
 
-def test_only_the_workers_of_a_running_cluster_can_vouch_for_a_model(choose):
+def test_only_the_workers_can_vouch_for_a_model(choose):
     methods = [model(UNSEEN["variable"]), "ft"]
     run(methods)
-    run("ft", scheduler="127.0.0.1", workers=NoWorkers())
+    run("ft", workers=NoWorkers())
     with pytest.raises(AssertionError, match="asked for workers"):
-        run(methods, scheduler="127.0.0.1", workers=NoWorkers())
+        run(methods, workers=NoWorkers())
 
 
 def test_two_editions_that_claim_an_empty_shelf_at_once_do_not_mix(choose, monkeypatch):
