@@ -12,7 +12,7 @@ from benchmarks.commands import measure, saliency, summary_of
 from benchmarks.timing import print_table, use_one_core
 from flows.clusters.tuning import ONE_THREAD
 from saliency_tasks import detect, relight, score
-from saliency_tasks.detection import IMAGE, full_size_map
+from saliency_tasks.detection import IMAGE, map_of
 from saliency_tasks.metrics import evaluate, prepare_mask
 from saliency_tasks.registry import build_method
 from storage.decoding import decode_image, decode_mask
@@ -32,7 +32,7 @@ def loop_rate(ecssd: Path, *, shares_mask: bool) -> float:
         prepared = prepare_mask(mask) if shares_mask else None
         for gain in GAINS:
             if prepared:
-                evaluate(full_size_map(relight(image, gain), method), prepared)
+                evaluate(map_of(method, relight(image, gain)), prepared)
             else:
                 score(detect(relight(image, gain), "ocltp"), mask)
 

@@ -49,11 +49,12 @@ def neural() -> Any:
 
 def save_as_we_do(out: str, path: str) -> None:
     from flows.graph.working_image import working_image
-    from saliency_tasks.detection import full_size_map
+    from saliency_tasks.arrays import resize
+    from saliency_tasks.detection import map_of
     from storage.decoding import encode_png, picture_size
 
     size = picture_size(data := Path(path).read_bytes())
-    saliency = full_size_map(working_image(data, size), neural(), size)
+    saliency = resize(map_of(neural(), working_image(data, size)), size)
     Path(out, f"{Path(path).stem}.png").write_bytes(encode_png(saliency))
 
 
