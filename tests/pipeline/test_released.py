@@ -19,7 +19,8 @@ from tests.jobs import run_directly
 
 ARCHIVE = Path(__file__).parents[1] / "released/0.1.0.tar.xz"
 METHODS = ["ft", "ocltp.rgb", "fit/weights.npz", "mine.py:predict:checkpoint=mix.npy"]
-JOB = {"methods": METHODS, "light": "0.5,1", "crop": "1:1", "out": "run"}
+# That release showed every model its images at 512 pixels.
+JOB = {"methods": METHODS, "light": "0.5,1", "crop": "1:1", "out": "run", "resolution": 512}
 
 
 @pytest.fixture(autouse=True)
