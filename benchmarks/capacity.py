@@ -23,8 +23,8 @@ from tests.servers import free_ports
 IMAGES = 1000
 SMALL_MB = 8
 AS_IF_CROWDED = """
-import flows.__main__, flows.engine.dispatch
-flows.engine.dispatch.CROWDED_SLOTS = 0
+import flows.__main__, flows.clusters.cluster
+flows.clusters.cluster.CROWDED_SLOTS = 0
 flows.__main__.main()
 """
 

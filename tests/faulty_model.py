@@ -8,7 +8,7 @@ import time
 import zlib
 
 SEGFAULT, EXIT, HARD_EXIT, SLEEP, HOLD_THE_GIL, FLAKY, UNREACHABLE, WRONG = range(30, 38)
-NOT_OF_THE_JOB = {(64, 64), (96, 144), (512, 320)}  # the trial image and the probe pictures
+NOT_OF_THE_JOB = {(64, 64), (96, 144), (576, 360)}  # the trial image and the probe pictures
 _calls = []
 
 

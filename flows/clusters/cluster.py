@@ -7,12 +7,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Set
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from threading import Lock
 from typing import Any, cast
 
 import cloudpickle
 import distributed
+from dask.highlevelgraph import HighLevelGraph
+from dask.local import get_sync
+from dask.task_spec import Task
 from distributed.utils import sync
 
 from flows.clusters.resources import CORE
@@ -23,6 +27,7 @@ from flows.engine.watchdog import WorkerDied
 from flows.engine.workers import Graph
 from flows.errors import RunFailed
 
+CROWDED_SLOTS = 200  # from here on, a task for each stage would keep the scheduler too busy
 _KITS = "saliency-kits"
 _RECOUNT_SECONDS = 2
 
@@ -72,12 +77,16 @@ class DaskWorkers(ABC):
         return self._offered
 
     def submit(self, graph: Graph) -> Future[Any]:
+        if graph.may_merge and not graph.resources and self.slots >= CROWDED_SLOTS:
+            graph = _in_one_task(graph)
         resources = None
         if graph.resources or CORE in self.offered:
             usual = {CORE: 1.0} if CORE in self.offered else {}
             resources = defaultdict(lambda: usual, graph.resources).__getitem__
         with _reaching_scheduler():
-            remote = self.client.get(graph.tasks, graph.result, sync=False, resources=resources)
+            # Dask would name a plain dictionary by pickling all in it several times over.
+            tasks = HighLevelGraph.from_collections(secrets.token_hex(8), graph.tasks)
+            remote = self.client.get(tasks, graph.result, sync=False, resources=resources)
         local: Future[Any] = Future()
         remote.add_done_callback(partial(_settle, local))
         local.add_done_callback(lambda _: remote.release())
@@ -85,6 +94,22 @@ class DaskWorkers(ABC):
 
     def close(self) -> None:
         self.cleanup.close()
+
+
+def _in_one_task(graph: Graph) -> Graph:
+    """As bytes, which the scheduler passes on unopened."""
+    key = "batch", graph.result[1]
+    return Graph({key: Task(key, _compute, _Pickled(cloudpickle.dumps(graph)))}, key)
+
+
+@dataclass(repr=False)  # Dask logs the arguments of a failed task, and links hold secrets
+class _Pickled:
+    graph: bytes
+
+
+def _compute(pickled: _Pickled) -> Any:
+    graph = cloudpickle.loads(pickled.graph)
+    return get_sync(graph.tasks, graph.result)
 
 
 def _settle(local: Future[Any], remote: distributed.Future) -> None:

@@ -11,7 +11,6 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
-from dask.local import get_sync
 from dask.task_spec import Task, TaskRef
 
 from flows.engine.failures import HOPELESS_COUNT
@@ -21,7 +20,6 @@ from flows.engine.workers import Graph, Workers
 BATCHES_PER_SLOT = 2  # one running, and one ready to
 PARTS = 8  # a hang costs a whole deadline at each split, so halves would take too many
 LONE_DEATHS = 2  # the first may be the work of a task that a lost batch left running
-CROWDED_SLOTS = 200  # from here on, a task for each stage would keep the scheduler too busy
 PATIENCE = 30  # seconds without a result before saying what is awaited
 
 
@@ -51,11 +49,7 @@ class Gate:
                 self._changed.wait(1)  # the cluster may grow meanwhile
 
     def submit(self, graph: Graph, *, alone: bool) -> Future[Any]:
-        if alone:
-            graph = _in_series(graph)
-        elif self._workers.slots >= CROWDED_SLOTS and not graph.resources:
-            graph = _in_one_task(graph)
-        future = self._workers.submit(graph)
+        future = self._workers.submit(_in_series(graph) if alone else graph)
 
         # Naming `future` here would make a cycle, and keep its result until a full collection.
         def leave(done: Future[Any]) -> None:
@@ -140,17 +134,12 @@ def dispatch(
             future.cancel()
 
 
-def _in_one_task(graph: Graph) -> Graph:
-    key = "batch", graph.result[1]
-    return Graph({key: Task(key, lambda: get_sync(graph.tasks, graph.result))}, key)
-
-
 def _in_series(graph: Graph) -> Graph:
     """Dask blames all tasks that were sent to a dead worker, so send it one at a time."""
     tasks = dict(graph.tasks)
     for before, key in pairwise(graph.tasks):
         tasks[key] = Task(key, _after, TaskRef(before), tasks[key])
-    return graph._replace(tasks=tasks)
+    return graph._replace(tasks=tasks, may_merge=False)
 
 
 def _after(_: object, result: Any) -> Any:

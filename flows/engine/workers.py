@@ -20,6 +20,7 @@ class Graph(NamedTuple):
     tasks: dict[Any, Any]
     result: Any  # a key of `tasks`
     resources: Mapping[Any, Mapping[str, float]] = {}  # by key, for the tasks that need any
+    may_merge: bool = True  # into one task, whose name then no longer says which stage killed it
 
 
 class Workers(Protocol):

@@ -125,7 +125,7 @@ def test_names_with_unusual_extensions_do_not_collide(divide):
 
 
 def test_each_partition_is_a_prefect_task(divide, running_prefect, prefect_http, monkeypatch):
-    monkeypatch.setattr("flows.engine.dispatch.CROWDED_SLOTS", 2)
+    monkeypatch.setattr("flows.clusters.cluster.CROWDED_SLOTS", 2)
     one = run_directly("data", methods="ft", out="one")
     divide(10)
     many = run("data", methods="ft", out="in-partitions", workers=2, progress=False)
