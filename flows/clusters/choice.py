@@ -49,11 +49,13 @@ def workers_for(
 
         from flows.clusters.local import LocalWorkers
 
-        found = len(gpus()) if job.device != "cpu" else 0
+        found = 0 if (is_cpu := job.device == "cpu") else len(gpus())
         check(offered := gpu_resources(found), NO_GPU_HERE)
         is_used = uses_gpu(stages, offered)
         count = job.workers or fitting_workers(stages, MEMORY_LIMIT, on_gpu=offered)
-        return LocalWorkers(count, note, dashboard=job.dashboard, gpus=found * is_used)
+        return LocalWorkers(
+            count, note, dashboard=job.dashboard, gpus=found * is_used, hides_gpus=is_cpu
+        )
 
     from flows.clusters.admission import Requirements
     from flows.clusters.running import RunningWorkers

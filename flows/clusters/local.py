@@ -42,10 +42,12 @@ class LocalWorkers(DaskWorkers):
         *,
         dashboard: bool = False,
         gpus: int = 0,
+        hides_gpus: bool = False,
     ) -> None:
         """Each of the `gpus` gets a worker beside the `count` others."""
         super().__init__()
         self._count, self._gpus = (count or CPU_COUNT) + gpus, gpus
+        self._hidden = {"CUDA_VISIBLE_DEVICES": ""} if hides_gpus else {}
         self._offered = {*gpu_resources(gpus), CORE} if gpus else set()
         self._note, self._dashboard = note, dashboard
         self._scratch = Path(gettempdir(), f"saliency-{secrets.token_hex(6)}")
@@ -96,7 +98,11 @@ class LocalWorkers(DaskWorkers):
             GPUS_VARIABLE: str(self._gpus),
         }
         return children.spawn(
-            nanny.__name__, str(self._count), scratch, environment=environment, answers=True
+            nanny.__name__,
+            str(self._count),
+            scratch,
+            environment=environment | self._hidden,
+            answers=True,
         )
 
     def _watch(self, contact: str) -> None:

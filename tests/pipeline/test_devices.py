@@ -133,6 +133,11 @@ def test_a_local_gpu_gets_the_one_model_and_other_workers_feed_it(two_gpus, monk
     assert_frame_equal(result.scores, here.scores)
 
 
+def test_the_device_cpu_hides_the_gpus_from_a_model_that_looks_for_one(two_gpus):
+    run_on_own_workers(methods="mine.py:Net", workers=1, device="cpu", limit=1)
+    assert [(load["device"], load["visible"]) for load in events("device")] == [("cpu", "")]
+
+
 def test_on_a_running_cluster_a_model_is_loaded_once_where_the_resource_is():
     (port,) = free_ports(1)
     address, quiet = f"tcp://127.0.0.1:{port}", {"stderr": subprocess.DEVNULL}
