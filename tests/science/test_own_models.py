@@ -357,8 +357,8 @@ def build(image: Stage, *, channel: int = 1, invert: bool = True) -> Stage:
     assert method_parameters("plane") == {"channel": 1, "invert": True}
     np.testing.assert_equal(stage("red")(PIXELS), PIXELS[..., 0])
     np.testing.assert_equal(stage("plane:channel=2,invert=false")(PIXELS), PIXELS[..., 2])
-    script = "from saliency_tasks.registry import *; from saliency_tasks.stage import source\n"
-    script += "print(build_method('red', source('image')).recipe)"
+    script = "from saliency_tasks.registry import *; from saliency_tasks.detection import IMAGE\n"
+    script += "print(build_method('red', IMAGE).recipe)"
     assert python(script, PYTHONPATH=str(site)) == [stage("red").recipe]
     write(site / "planes.py", source.replace("[..., 0]", "[..., 1]"))
     assert python(script, PYTHONPATH=str(site)) != [stage("red").recipe]
