@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 RATIOS = ["ocltp", "scoring", "methods", "main_job", "start_up"]  # about ten minutes
-FUNCTIONS = ["lighting", "metrics", "renders", "exports", "first_calls"]
+FUNCTIONS = ["lighting", "metrics", "extra_metrics", "renders", "exports", "first_calls"]
 LONGER = ["sizes", "scale", "peers", "capacity", "faults", "fine_tuning", "devices", "gpu"]
 SCORES = ["accuracy", "networks", "matting", "framing", "published_maps", "ablation"]
 

@@ -6,28 +6,11 @@ import cv2
 import numpy as np
 
 from benchmarks.accuracy import JOBS, show
+from benchmarks.reference_metrics import boundary_f
 from flows import run
 
 MASKS = {"DUTS-TE": "DUTS-TE/DUTS-TE-Mask", "ECSSD": "ECSSD/ground_truth_mask"}
-REACH = 3  # pixels
-BETA_SQUARED = 0.3
 THIN = 7  # pixels
-
-
-def outline(mask: np.ndarray) -> np.ndarray:
-    return mask & ~cv2.erode(mask.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
-
-
-def share_near(these: np.ndarray, those: np.ndarray) -> float:
-    distances = cv2.distanceTransform((~those).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    return float((distances[these] <= REACH).mean()) if these.any() else 0.0
-
-
-def boundary_f(found: np.ndarray, truth: np.ndarray) -> float:
-    """The relaxed boundary F of the U2-Net paper, for two binary masks."""
-    ours, true = outline(found), outline(truth)
-    precision, recall = share_near(ours, true), share_near(true, ours)
-    return (1 + BETA_SQUARED) * precision * recall / (BETA_SQUARED * precision + recall or 1)
 
 
 def thin_parts(mask: np.ndarray) -> np.ndarray:

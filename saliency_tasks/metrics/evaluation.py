@@ -1,10 +1,18 @@
 """The scores of one map against one mask."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saliency_tasks.arrays import Array, Map, as_map, read_only, resize
 from saliency_tasks.kernel import kernel
+from saliency_tasks.metrics.extras import (
+    evaluate_extras,
+    extras_among,
+    metric_names,
+    prepare_extras,
+)
 from saliency_tasks.metrics.masks import PreparedMask, prepare_mask
 from saliency_tasks.metrics.rows import LEVELS, METRICS, ROW_WIDTH
 from saliency_tasks.metrics.structure import s_measure
@@ -16,19 +24,26 @@ _VALUES = np.arange(LEVELS)
 _LANES = 4
 
 
-def score(saliency: ArrayLike, mask: ArrayLike, *, stretch: bool = True) -> dict[str, float]:
-    """Every metric of one (H, W) map against its mask, by name.
+def score(
+    saliency: ArrayLike, mask: ArrayLike, *, stretch: bool = True, metrics: str | Iterable[str] = ()
+) -> dict[str, float]:
+    """The metrics of one (H, W) map against its mask, by name.
 
     Args:
         saliency: Floats in [0, 1], uint8, uint16 or bool. It is scored at 8 bits, as it would be
             saved, and resized bilinearly if the mask has another size.
         mask: Booleans, 0/1, or grey levels, of which those above 128/255 are the object.
         stretch: Whether a map that is not constant is first stretched to its full range.
+        metrics: Those of `EXTRA_METRICS` to compute as well.
 
     For one image `max_f`, `pooled_f` and `best_f` are the same number.
     """
-    row = evaluate(as_map(saliency), prepare_mask(mask), stretch=stretch)
+    saliency, prepared = as_map(saliency), prepare_mask(mask)
+    row = evaluate(saliency, prepared, stretch=stretch)
     scores = dict(zip(METRICS, row[: len(METRICS)].tolist(), strict=True))
+    if extras := extras_among(metric_names(metrics)):
+        values = evaluate_extras(saliency, prepare_extras(prepared.inside, extras), stretch=stretch)
+        scores.update(zip(extras, values.tolist(), strict=True))
     *_, e = curves_of(row[len(METRICS) :].reshape(2, LEVELS))
     best_f = scores["best_f"]
     return {"max_f": best_f, "pooled_f": best_f, "max_e": float(e.max()), **scores}

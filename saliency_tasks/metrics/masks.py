@@ -48,13 +48,17 @@ class PreparedMask:
         return self.cost.shape
 
     @property
+    def inside(self) -> Mask:
+        return self.cost == 0
+
+    @property
     def nbytes(self) -> int:
         return self.cost.nbytes + self.halo.nbytes
 
 
 def prepare_mask(mask: ArrayLike) -> PreparedMask:
     """Prepare an (H, W) mask for `evaluate`: booleans, 0/1, or grey levels as for `score`."""
-    mask = _as_mask(mask)
+    mask = as_mask(mask)
     # A plain view would not give 0 and 1, since the booleans of a 1-bit picture may hold 255.
     inside = np.ascontiguousarray(mask != 0).view(np.uint8)
     left, top, width, height = cv2.boundingRect(inside)
@@ -69,7 +73,8 @@ def prepare_mask(mask: ArrayLike) -> PreparedMask:
     return PreparedMask(cost, int(cv2.sumElems(cost)[0]), split, (left, top, width, height), halo)
 
 
-def _as_mask(mask: ArrayLike) -> Mask:
+def as_mask(mask: ArrayLike) -> Mask:
+    """Check a caller's mask, and threshold it."""
     plane = as_plane(mask, "the mask")
     if plane.dtype == bool:
         return plane

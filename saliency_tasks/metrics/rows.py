@@ -4,6 +4,8 @@ A row holds the scalars of `METRICS`, then the counts of each map level outside 
 those inside it. Every curve follows from the counts, and they compress well.
 """
 
+from saliency_tasks.arrays import Array
+
 METRICS = (
     "mae",
     "s_measure",
@@ -27,3 +29,9 @@ SUMMARY_METRICS = ("max_f", "pooled_f", "max_e", *METRICS, "mae_std")
 CURVES = ("precision", "recall", "f", "e")
 LEVELS = 256
 ROW_WIDTH = len(METRICS) + 2 * LEVELS
+
+
+def object_sizes(rows: Array) -> Array:
+    """For each row, the share of the mask that is object."""
+    counts = rows[:, len(METRICS) :]
+    return counts[:, LEVELS:].sum(axis=1) / counts.sum(axis=1)
