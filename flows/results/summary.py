@@ -71,7 +71,7 @@ def read_summary(folder: Folder) -> dict[str, Any]:
         raise BadSettings(f"{folder.url} holds no finished run: {advice}") from None
     except json.JSONDecodeError:
         raise BadSettings(
-            f"{folder.url}/{SUMMARY_FILE} is damaged: delete it, and run the job again"
+            f"{folder.url}/{SUMMARY_FILE} is damaged: move it away, and run the job again"
         ) from None
 
 

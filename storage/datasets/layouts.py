@@ -33,7 +33,13 @@ def find_layout(root: str, files: Files, poll: Poll) -> Layout:
     suspects, findings = [file for file in files if may_be_signed(file.size)], Findings()
     ours = list(compress(suspects, overlapped(root, _is_signed, (root + f.path for f in suspects))))
     files = _less(files, ours)
-    masks = _in_mask_folders(root, files, poll)
+    depths = _depth_maps(files, poll)
+    findings.note(f"Depth maps left out ({EXAMPLE})", len(depths), (file.path for file in depths))
+    masks = _in_mask_folders(root, files := _less(files, depths), poll)
+    others = _other_truths(masks, poll)
+    note = f"Edge and instance maps left out ({EXAMPLE})"
+    findings.note(note, len(others), (file.path for file in others))
+    files, masks = _less(files, others), _less(masks, others)
     masks += _beside_images(root, _less(files, masks), poll)
     images = [file for file in _less(files, masks) if words.extension(file.name) != "npy"]
     if poll.any(images):
@@ -54,6 +60,29 @@ def find_layout(root: str, files: Files, poll: Poll) -> Layout:
 def _less(files: Files, others: Collection[File]) -> Files:
     unwanted = set(others)
     return [file for file in files if file not in unwanted] if others else files
+
+
+def _depth_maps(files: Files, poll: Poll) -> Files:
+    """Named as such by their folder or their suffix, if there are other pictures of their names."""
+    named = {at for at in folders_of(files) if any(map(words.names_depth, words.plain_parts(at)))}
+    marked = [f for f in files if f.folder in named or words.DEPTH_SUFFIX.search(f.name)]
+    if not poll.any(marked):
+        return []
+    others = {words.bare_stem(file.name) for file in _less(files, marked)}
+    paired = poll.union(
+        {f.folder for f in marked if words.bare_stem(words.DEPTH_SUFFIX.sub("", f.name)) in others}
+    )
+    return [file for file in marked if file.folder in paired]
+
+
+def _other_truths(masks: Files, poll: Poll) -> Files:
+    """Those in "GT_Edge" and the like, where the objects' masks lie beside that folder."""
+    splits = {folder: _split_at_masks(folder) for folder in folders_of(masks)}
+    others = {folder for folder, (_, name) in splits.items() if words.names_other_truth(name)}
+    if not poll.any(others):
+        return []
+    homes = poll.union({splits[folder][0] for folder in splits.keys() - others})
+    return [file for file in masks if file.folder in others and splits[file.folder][0] in homes]
 
 
 def _beside_image_folders(images: Files, masks: Files, poll: Poll) -> Files:

@@ -49,7 +49,8 @@ class _Column(NamedTuple):
 
     def conflicts(self, what: str) -> list[str]:
         both = (sorted(file.path for file in fit) if len(fit) > 1 else () for fit in self.match)
-        return [f"Two {what} fit, {' and '.join(two)}: remove one" if two else "" for two in both]
+        advice = "give a folder that holds only the one to use"
+        return [f"Two {what} fit, {' and '.join(two)}: {advice}" if two else "" for two in both]
 
 
 @dataclass
@@ -64,6 +65,7 @@ class Scan:
     read: Callable[[str], list[Any]]
     poll: Poll
     is_first: bool = True
+    may_lack_maps: bool = False
     findings: Findings = field(default_factory=Findings)
 
     def dataset(self) -> Dataset:
@@ -166,11 +168,20 @@ class Scan:
         return _Column(root, match)
 
     def _maps(self, role: str, names: list[str]) -> dict[str, pa.Array]:
-        method, (root, files) = role.removeprefix("maps:"), self._list(role)
+        method, walk, listed = role.removeprefix("maps:"), self.walks[role], self.read(role)
+        root, files = walk.root, []
+        if not self.may_lack_maps or self.poll.any(listed):
+            files = walk.kept(listed, self.poll)
         files, match = self._match_names(names, root, files)
         if not self.poll.any(any(match)):
-            folder, name = without_secrets(self.walks[role].url), self.poll.first(names)
-            raise BadInput(f"no map in {folder} is named like {name}: check the folder")
+            folder, name = without_secrets(walk.url), self.poll.first(names)
+            if not self.may_lack_maps:
+                raise BadInput(f"no map in {folder} is named like {name}: check the folder")
+            note = (
+                f"Images that {method} is not scored on, as no map in {folder} is named like them"
+            )
+            self.findings.note(note, len(names))
+            return _arrays(role, _Column(root, match))
         if "image" not in self.walks:
             spare = set(files).difference(*match)
             note = f"{method}: maps without a mask, such as {EXAMPLE}"

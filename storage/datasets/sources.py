@@ -52,12 +52,14 @@ class Source:
     """Where a data set is. Without `images`, the masks are its rows.
 
     `maps` gives each method's folder of ready maps. The subfolders in `exclude` are left out.
+    With `may_lack_maps`, a method that has no map at all for it is noted, and is no error.
     """
 
     images: str | None
     masks: str | None = None
     maps: Mapping[str, str] = field(default_factory=dict)
     exclude: Sequence[str] = ()
+    may_lack_maps: bool = False
 
     @property
     def name(self) -> str:
@@ -86,7 +88,7 @@ class Source:
                 raise TooManyFiles
             return entries
 
-        return Scan(walks, self.masks, read, Poll()).dataset()
+        return Scan(walks, self.masks, read, Poll(), may_lack_maps=self.may_lack_maps).dataset()
 
     def _scan_any_size(self) -> Dataset:
         """A large source goes piece by piece, so that memory holds little more than its table."""
@@ -220,7 +222,12 @@ def _scan(
     is_first = not part.strip("0")
     try:
         dataset = Scan(
-            walks, source.masks, lambda role: listed[role].entries(part), poll, is_first
+            walks,
+            source.masks,
+            lambda role: listed[role].entries(part),
+            poll,
+            is_first,
+            source.may_lack_maps,
         ).dataset()
     except BadInput as error:
         return poll, error

@@ -29,6 +29,10 @@ _MASK_AFFIX = re.compile(f"[ _.-](?:{_MASK})$|^(?:{_MASK})[ _.-](?=.)")
 _ANY_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,3}$")
 _MASK_WORD = re.compile(rf"\b(?:{_MASK})\b")
 _IMAGE_WORD = re.compile(rf"\b(?:{_IMAGE})\b")
+_OTHER_TRUTH = re.compile(r"\b(?:edges?|instances?|contours?|boundar(?:y|ies)|skeletons?)\b")
+_DEPTH = "depths?|disparity|hha|thermal"
+_DEPTH_FOLDER = re.compile(rf"\b(?:{_DEPTH})(?: (?:maps?|raw|gt|{_IMAGE}))?$")
+DEPTH_SUFFIX = re.compile(f"(?i)[ _.-](?:{_DEPTH})(?=(?:\\.[a-z]+)?$)")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]+")
 # What file managers, network drives and PASCAL-S (other methods' maps) put beside the images.
 _STRAY_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "algmaps"})
@@ -71,7 +75,7 @@ def core(affixes: Affixes, file: str) -> str:
     text = bare_stem(file)
     while True:
         if (shorter := without_affix(affixes, text)) == text:
-            shorter = _ANY_EXTENSION.sub("", _MASK_AFFIX.sub("", text))
+            shorter = _ANY_EXTENSION.sub("", DEPTH_SUFFIX.sub("", _MASK_AFFIX.sub("", text)))
         if shorter == text:
             return text
         text = shorter
@@ -88,6 +92,16 @@ def names_masks(folder: str) -> bool:
 
 def names_images(folder: str) -> bool:
     return bool(_IMAGE_WORD.search(_spaced(folder))) and not _MASK_WORD.search(_spaced(folder))
+
+
+def names_other_truth(folder: str) -> bool:
+    """Whether a folder of masks is like "GT_Edge" or "GT_Instance"."""
+    return bool(_OTHER_TRUTH.search(_spaced(folder)))
+
+
+def names_depth(folder: str) -> bool:
+    """Whether one part of a path is like "depth" or "test_depth_maps", but not "Depth of field"."""
+    return bool(_DEPTH_FOLDER.search(_spaced(folder)))
 
 
 def is_generic(folder: str) -> bool:

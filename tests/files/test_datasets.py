@@ -50,6 +50,16 @@ LAYOUTS = {
         "pascal/{}.jpg",
         ["algmaps/pascal/sf/1.png"],
     ),
+    "COD10K": (
+        "Image/{}.jpg",
+        "GT_Object/{}.png",
+        "{}.jpg",
+        ["GT_Edge/1.png", "GT_Edge/10.png", "GT_Instance/1.png"],
+    ),
+    "only instances": ("Image/{}.jpg", "GT_Instance/{}.png", "{}.jpg", []),
+    "NJU2K": ("RGB/{}.jpg", "GT/{}.png", "{}.jpg", ["depth/1.bmp", "depth/10.bmp"]),
+    "stereo": ("LR/{}.jpg", "GT/{}.png", "LR/{}.jpg", ["depth/1.png", "Depth_maps/10.png"]),
+    "depth beside": ("{}.jpg", "{}_GT.png", "{}.jpg", ["1_depth.png", "10_Depth.png"]),
     "suffix": ("{}.png", "{}_mask.png", "{}.png", ["orphan_mask.png"]),
     "prefix": ("a/{}.JPG", "a/GT_{}.bmp", "a/{}.JPG", []),
     "folder and suffix": ("Images/{}.jpg", "GT/{}_gt.PNG", "{}.jpg", []),
@@ -76,6 +86,39 @@ def test_layouts_as_downloaded(tmp_path, layout, packed):
         given, root = f"{tmp_path}/{layout}/", tmp_path / layout
     assert Source(given).name == layout
     assert pairs(scanned(given), root) == {name.format(stem): mask.format(stem) for stem in stems}
+
+
+# The folders of each split's images and masks, and those of other pictures.
+SPLITS = {
+    "COD10K-v3": ("{}/Image", "{}/GT_Object", ["{}/GT_Edge", "{}/GT_Instance"]),
+    "CAMO": ("Images/{}", "GT", []),
+    "DIS5K": ("DIS-{}/im", "DIS-{}/gt", []),
+    "HRSOD": ("HRSOD_{}", "HRSOD_{}_mask", []),
+    "DUT-RGBD": ("{0}_data/{0}_images", "{0}_data/{0}_masks", ["{0}_data/{0}_depth"]),
+}
+
+
+@pytest.mark.parametrize("layout", SPLITS)
+def test_downloads_with_several_splits(tmp_path, layout):
+    def paths(folder, extension):
+        splits = {"train": "123", "test": "45"}
+        return [f"{folder.format(s)}/{n}.{extension}" for s in splits for n in splits[s]]
+
+    images, masks, others = SPLITS[layout]
+    others = [path for folder in others for path in paths(folder, "png")]
+    root = fill(tmp_path, paths(images, "jpg"), paths(masks, "png") + others)
+    table = scanned(root).table
+    found = zip(table["image"].to_pylist(), table["mask"].to_pylist(), strict=True)
+    expected = zip(paths(images, "jpg"), paths(masks, "png"), strict=True)
+    assert dict(found) == {f"{root}/{image}": f"{root}/{mask}" for image, mask in expected}
+    assert scanned(None, root).table.num_rows == 5
+
+
+def test_depth_maps_are_not_photographs_even_without_masks(tmp_path):
+    photos = ["Depth of field/1.jpg", "RGB/1.jpg", "great_depth.jpg", "ocean depths/9.jpg"]
+    dataset = scanned(fill(tmp_path, [*photos, "depth/1.jpg"]))
+    assert names(dataset) == photos
+    assert dataset.findings.notes() == ["Depth maps left out (depth/1.jpg): 1."]
 
 
 def test_the_table(location):
@@ -157,8 +200,8 @@ def test_two_candidate_masks_cost_one_row(tmp_path):
     fill(tmp_path, ["images/1.jpg", "images/2.jpg", "images/3.jpg"], masks)
     table = scanned(str(tmp_path)).table
     assert table["image_problem"].to_pylist() == [
-        "Two masks fit, gt/1.bmp and gt/1.png: remove one",
-        "Two masks fit, gt/2.png and gt/2_mask.png: remove one",
+        "Two masks fit, gt/1.bmp and gt/1.png: give a folder that holds only the one to use",
+        "Two masks fit, gt/2.png and gt/2_mask.png: give a folder that holds only the one to use",
         None,
     ]
     assert table["mask"].to_pylist() == [None, None, f"{tmp_path}/gt/3.png"]
@@ -288,7 +331,10 @@ def test_a_folder_without_any_of_the_maps_is_refused(tmp_path):
 def test_two_methods_in_one_folder_are_a_problem(tmp_path):
     [row] = maps_for(["1.png"], fill(tmp_path / "m", masks=["1_HS.png", "1_RC.png"]))
     assert row["maps:m"] is None
-    assert row["maps:m_problem"] == "Two files fit, 1_HS.png and 1_RC.png: remove one"
+    assert (
+        row["maps:m_problem"]
+        == "Two files fit, 1_HS.png and 1_RC.png: give a folder that holds only the one to use"
+    )
 
 
 @pytest.mark.parametrize("seed", range(8))
