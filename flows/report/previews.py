@@ -18,11 +18,13 @@ SIDE = 224
 MOST_BYTES = 10_000
 BOX_COLOUR, CROP_COLOUR = (255, 214, 0), (255, 255, 255)
 _QUALITIES = (80, 60, 35, 15, 3)
+_VIEW_VERSIONS = {"sddlc.colour": 2}  # since a view is in no recipe
 
 
 def preview_of(stage: Stage) -> Stage:
     if stage.view:
-        return Stage(PREVIEW, partial(viewed, stage.view), (stage, *stage.inputs))
+        version = _VIEW_VERSIONS.get(stage.name, 1)
+        return Stage(PREVIEW, partial(viewed, stage.view), (stage, *stage.inputs), version=version)
     return Stage(PREVIEW, thumbnail, (stage,))
 
 

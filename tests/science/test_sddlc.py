@@ -5,9 +5,10 @@ from skimage import data
 
 from saliency_tasks import detect, relight, score
 from saliency_tasks.detection import IMAGE
+from saliency_tasks.methods.sddlc import build_colour
 from saliency_tasks.methods.sddlc.growing import cost_from_seeds
 from saliency_tasks.registry import build_method
-from saliency_tasks.stage import in_order
+from saliency_tasks.stage import in_order, source
 
 
 def scene():
@@ -68,3 +69,13 @@ def test_path_costs_converge_to_dijkstra(shape):
     expected = sparse.csgraph.dijkstra(graph, directed=False, indices=[3, 10], min_only=True)
     cost = cost_from_seeds(np.isin(cells, [3, 10]), down, right, rounds=8)
     np.testing.assert_allclose(cost.ravel(), expected, rtol=1e-5)
+
+
+def test_the_colour_priors_picture_shows_its_order_where_the_prior_is_white():
+    image = np.full((40, 60, 3), (150, 140, 110), np.uint8)
+    image[10:30, 20:40], image[0, 0] = (230, 90, 40), (40, 160, 230)
+    stage = build_colour(source("image")).inputs[0]
+    prior = stage(image)
+    picture = stage.view(prior, image)
+    assert np.median(prior) > 250
+    assert picture[20, 30] > picture[5, 5] + 30 > picture[0, 0] + 60

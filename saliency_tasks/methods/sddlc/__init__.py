@@ -81,7 +81,7 @@ def _feature(image: Stage, bins: int, sigma: float, kappa: float) -> Stage:
 
 
 def _colour(image: Stage, sigma: float) -> Stage:
-    return Stage("sddlc.colour", cues.warmth, (image,), {"sigma": sigma}, view=cues.enlarged)
+    return Stage("sddlc.colour", cues.warmth, (image,), {"sigma": sigma}, view=cues.warmth_view)
 
 
 def fuse(

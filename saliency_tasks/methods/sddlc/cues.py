@@ -28,6 +28,14 @@ def warmth(image: Image, *, sigma: float) -> Array:
     return cv2.convertScaleAbs(colour_prior(to_lab(shrink(image, _SIDE)), sigma=sigma), alpha=255)
 
 
+def warmth_view(_: Array, image: Image) -> Map:
+    """The prior only rules out the coldest colours, so it is white in most of most photographs.
+
+    A wider sigma ranks the pixels in the same order, and shows it.
+    """
+    return enlarged_map(warmth(image, sigma=1), image)
+
+
 def enclosure(invariant: Array) -> Array:
     """How firmly the feature's outlines shut each pixel off from the border, as float32 (h, w)."""
     return channel_sum(barrier_distance(invariant).astype(np.float32))
