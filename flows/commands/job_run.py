@@ -259,7 +259,7 @@ class JobRun:
 
     def _asked_for(self, *, with_boxes: bool = True) -> list[Stage]:
         boxes = [method.boxes for method in self.methods if with_boxes]
-        return [*(method.scores for method in self.methods), *boxes]
+        return [*Scores(self.methods).stages, *boxes]
 
     def _protect(self, stages: Iterable[Stage]) -> None:
         """Tell `gc` that this run needs these stages, and all above them."""

@@ -29,6 +29,7 @@ TYPICAL_SIZE = (300, 400)
 # Stored sizes on photographs, for a stage of which the store has no example yet.
 BYTES_PER_ROW = {
     "evaluate": 800,
+    **dict.fromkeys(["evaluate.extra", "mask.objects", "brightness"], 70),
     "boxes": 70,
     **{name: 500 for name in METHODS if "ocltp." in name},
 }

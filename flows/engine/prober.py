@@ -23,6 +23,7 @@ from flows.graph.probes import (
     Question,
     answer,
     boxes_probe,
+    extra_probe,
     light_probe,
     method_probes,
     resized_picture,
@@ -55,6 +56,7 @@ class Prober:
         probes = [probe for method in methods for probe in method_probes(method.map)]
         probes += [light_probe(light) for light in job.lights if not light.is_neutral]
         probes += [scores_probe(stretch=job.stretch), boxes_probe()]
+        probes += [extra_probe(extra, m.map) for m in methods for extra in m.extras]
         self._probes = list(dict.fromkeys(probes))
         self.records: dict[str, str] = {}  # as in `Editions`
 

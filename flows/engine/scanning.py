@@ -66,6 +66,14 @@ class Scan:
                 if count < len(found.table):
                     self.subsets[name] = cut.start or 0, count, len(found.table)
                 self._tables[number] = _numbered(table, number)
+        for method in self._sources[0].maps if len(self._tables) == len(sources) else ():
+            columns = [
+                table[f"maps:{method}{end}"]
+                for table in self._tables.values()
+                for end in ("", "_problem")
+            ]
+            if all(column.null_count == len(column) for column in columns):
+                raise BadSettings(f"{method} has no maps for any data set: check its folder")
         self.examples = [url for table in self._tables.values() for url in _examples(table)]
         self.only_partition: Partition | None = None
         count = sum(map(len, self._tables.values()))
@@ -83,8 +91,9 @@ class Scan:
                     f"two data sets are called {name!r}: give one a name in the job file"
                 )
         ready = [spec for spec in job.methods if spec.method == READY_MAPS]
+        source = partial(Source, exclude=[job.store], may_lack_maps=len(names) > 1)
         sources = {
-            name: Source(d.images, d.masks, {m.name: maps_of(m, name) for m in ready}, [job.store])
+            name: source(d.images, d.masks, {m.name: maps_of(m, name) for m in ready})
             for name, d in zip(names, job.datasets, strict=True)
         }
         cuts = [slice(*spec.part or [None]) for spec in job.datasets]

@@ -7,7 +7,15 @@ from functools import cached_property
 from typing import Any
 
 from flows.graph.methods import Method
-from flows.graph.probes import LARGE, Probe, answer, boxes_probe, light_probe, scores_probe
+from flows.graph.probes import (
+    LARGE,
+    Probe,
+    answer,
+    boxes_probe,
+    extra_probe,
+    light_probe,
+    scores_probe,
+)
 from flows.graph.stages import is_photo
 from saliency_tasks.lighting import Light
 from saliency_tasks.models.model import unload_models
@@ -39,11 +47,13 @@ class Editions:
         saliency = self.stage(declared.map)
 
         def after_map(stage: Stage, probe: Probe) -> Stage:
-            return replace(stage, inputs=(saliency, *stage.inputs[1:]), edition=self.of(probe))
+            inputs = tuple(saliency if each == declared.map else each for each in stage.inputs)
+            return replace(stage, inputs=inputs, edition=self.of(probe))
 
         scores = after_map(declared.scores, scores_probe(stretch=declared.scores.params["stretch"]))
         boxes = after_map(declared.boxes, boxes_probe())
-        return replace(declared, map=saliency, scores=scores, boxes=boxes)
+        extras = tuple(after_map(each, extra_probe(each, declared.map)) for each in declared.extras)
+        return replace(declared, map=saliency, scores=scores, boxes=boxes, extras=extras)
 
     def stage(self, declared: Stage) -> Stage:
         """An edition is part of a recipe, so all that follows a changed stage changes too."""

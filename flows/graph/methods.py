@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from flows.errors import BadSettings
+from flows.graph.extras import extras_of
 from flows.graph.sources import is_lit
 from flows.graph.stages import IMAGE, PHOTO, boxes_of, image_at, ready_maps, scores_of
 from flows.settings.job import READY_MAPS, Job, MethodSpec
@@ -22,15 +23,17 @@ class Method:
     scores: Stage
     boxes: Stage
     lights: np.ndarray  # numbers of the job's lights under which it has maps
+    extras: tuple[Stage, ...] = ()  # that add columns to its scores
 
     @classmethod
     def around(cls, name: str, saliency: Stage, job: Job) -> "Method":
         return cls(
             name,
             saliency,
-            scores_of(saliency, stretch=job.stretch),
+            scores := scores_of(saliency, stretch=job.stretch),
             boxes_of(saliency, job.crop),
             lights_for(name, saliency, job.lights),
+            extras_of(scores, job.metrics, breakdown=job.breakdown),
         )
 
 

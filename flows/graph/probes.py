@@ -10,7 +10,7 @@ The two pictures are drawn. Changing them, or how answers are sampled, outdates 
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -86,6 +86,11 @@ def light_probe(light: Light) -> Probe:
 
 def scores_probe(*, stretch: bool) -> Probe:
     return Probe(scores_of(_ROUGH_MAP, stretch=stretch), (SMALL,), is_exact=True)
+
+
+def extra_probe(extra: Stage, saliency: Stage) -> Probe:
+    inputs = tuple(_ROUGH_MAP if stage == saliency else stage for stage in extra.inputs)
+    return Probe(replace(extra, inputs=inputs), (SMALL,), is_exact=True)
 
 
 def boxes_probe() -> Probe:

@@ -25,6 +25,7 @@ from pydantic import (
 
 from flows.engine.watchdog import DEADLINE
 from flows.settings.levels import parse_levels
+from flows.settings.ready_maps import for_any_dataset, names_of
 from saliency_tasks.arrays import long_side, parse_resolution
 from saliency_tasks.boxes import parse_ratio
 from saliency_tasks.lighting import Light
@@ -37,8 +38,9 @@ from saliency_tasks.registry import (
     with_paths_from,
 )
 from saliency_tasks.registry.text import label_with_folder, redact_params
+from storage.datasets import Source
 from storage.folder import absolute
-from storage.folder.locations import is_url, without_query
+from storage.folder.locations import is_url
 
 READY_MAPS = "maps"  # the method whose maps are files in a folder
 PATH_HINT = "write paths with / or in 'single quotes'"
@@ -93,6 +95,14 @@ def _kinds(value: object) -> tuple[str, ...]:
     return listed(value)
 
 
+def parse_metrics(value: object) -> list[str]:
+    from saliency_tasks.metrics.extras import metric_names
+
+    if not isinstance(value, Iterable):
+        raise ValueError('give metrics such as ["s_measure", "hce"]')
+    return metric_names(value)
+
+
 Location = Annotated[str, BeforeValidator(lambda value, info: _location(value, info))]
 DataLocation = Annotated[str, BeforeValidator(lambda value, info: _location(value, info, "data"))]
 Name = Annotated[str, AfterValidator(_plain_name)]
@@ -132,9 +142,8 @@ class MethodSpec(Settings):
         return self.params if self.method == READY_MAPS else redact_params(self.params)
 
 
-def telling_path(maps: str) -> str:
-    """A folder of ready maps, less any ending that does not name a method, as in `maps/ft/1`."""
-    return re.sub(r"(\.zip|(/maps/[^/]+)/1)?(/\{dataset\})?/?$", r"\2", without_query(maps))
+def _dataset_names(info: ValidationInfo) -> list[str]:
+    return [spec.name or Source(spec.images).name for spec in info.data.get("datasets", ())]
 
 
 def _method(given: Any, info: ValidationInfo) -> Any:
@@ -156,8 +165,9 @@ def _method(given: Any, info: ValidationInfo) -> Any:
     if method == READY_MAPS:
         if list(params) != ["folder"]:
             raise ValueError("ready maps take one setting, their folder: maps:PATH")
-        folder = str(_location(params["folder"], info, "data"))
-        name = name or telling_path(folder).rpartition("/")[2]
+        datasets = _dataset_names(info)
+        folder = for_any_dataset(str(_location(params["folder"], info, "data")), datasets)
+        name = name or names_of([folder], datasets)[0]
         return {"name": name, "method": method, "params": {"folder": folder}}
     if isinstance(method, str):
         method, inline = parse_method(method)
@@ -198,6 +208,19 @@ def _told_apart(specs: list[MethodSpec]) -> list[MethodSpec]:
         else spec
         for spec in specs
     ]
+
+
+def _maps_told_apart(specs: list[MethodSpec], info: ValidationInfo) -> list[MethodSpec]:
+    """`HS/ECSSD` and `HS/DUTS-TE` are one method, and `HS/maps` and `RC/maps` are two."""
+    specs = [s for at, s in enumerate(specs) if s.method != READY_MAPS or s not in specs[:at]]
+    datasets, namesakes = _dataset_names(info), dict[str, dict[int, str]]()
+    for at, spec in enumerate(specs):
+        if spec.method == READY_MAPS and [spec.name] == names_of([spec.params["folder"]], datasets):
+            namesakes.setdefault(spec.name.casefold(), {})[at] = spec.params["folder"]
+    for folders in namesakes.values():
+        for at, name in zip(folders, names_of(list(folders.values()), datasets), strict=True):
+            specs[at] = specs[at].model_copy(update={"name": name})
+    return specs
 
 
 def _dataset(given: Any) -> Any:
@@ -254,6 +277,7 @@ class Job(Settings):
         BeforeValidator(_listed),
         Field(min_length=1, validate_default=True),
         AfterValidator(_one_for_each_checkpoint),
+        AfterValidator(_maps_told_apart),
         AfterValidator(_told_apart),
     ] = [DEFAULT_METHOD]  # type: ignore[list-item]
     light: Levels = [1.0]
@@ -261,6 +285,8 @@ class Job(Settings):
     limit: PositiveInt | None = None
     resolution: Annotated[int | str, BeforeValidator(parse_resolution)] | None = None
     stretch: bool = True
+    metrics: Annotated[list[str], BeforeValidator(parse_metrics)] = []
+    breakdown: bool = False
 
     out: Location
     store: Location
