@@ -7,12 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from flows.commands.compare import compare_runs
+    from flows.commands.report import report_runs
     from flows.commands.run import run
     from flows.results.result import open_run
 
-__all__ = ["open_run", "run"]
+__all__ = ["compare_runs", "open_run", "report_runs", "run"]
 
-_HOMES = {"open_run": "results.result", "run": "commands.run"}
+_HOMES = {
+    "compare_runs": "commands.compare",
+    "open_run": "results.result",
+    "report_runs": "commands.report",
+    "run": "commands.run",
+}
 
 
 def __getattr__(name: str) -> Any:

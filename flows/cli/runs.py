@@ -1,7 +1,8 @@
-"""Commands on earlier runs and their store: `status`, `failures`, `report`, `export` and `gc`."""
+"""Commands on earlier runs and their store: `status`, `failures`, `report`, `export` and more."""
 
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated, Any
@@ -10,7 +11,9 @@ from typer import Argument, Option
 
 from flows.cli.options import (
     AsJson,
+    Breakdown,
     Crop,
+    Metrics,
     Prune,
     Run,
     chosen_kinds,
@@ -79,20 +82,100 @@ def failures(run: Run, as_json: AsJson = False) -> int:
     return DONE
 
 
-def report(run: Run) -> int:
-    """Write a run's report again, with tables and charts for a paper."""
-    from flows.report import write_paper, write_report
-    from flows.results.result import open_run
+def report(
+    runs: Annotated[
+        list[str], Argument(metavar="RUN...", help="Output folders of `run` or `score`.")
+    ],
+    metrics: Metrics = None,
+    methods: Annotated[
+        list[str] | None,
+        Option("-m", "--method", metavar="NAME", help="A row. May be repeated. [default: all]"),
+    ] = None,
+    images: Annotated[
+        list[str] | None,
+        Option(
+            "-i",
+            "--image",
+            metavar="NAME",
+            help="A row of the figure. May be repeated. [default: where methods differ most]",
+        ),
+    ] = None,
+    breakdown: Breakdown = False,
+    out: Annotated[str | None, path_option("Where paper/ goes. [default: the first RUN]")] = None,
+) -> int:
+    """Write reports again, with the main table, comparison figure and charts of a paper."""
+    from flows.commands.report import report_runs
 
-    result = open_run(run)
-    write_report(result)
-    print(f"Report: {result.out.url}/report.html")
-    if result.details["scores"]:
-        for name in write_paper(result):
-            note = f"Kept paper/{name}, which someone else has written. Delete it to renew it."
-            print(printable(note), file=sys.stderr)
-        print(f"Tables and charts: {result.out.url}/paper")
+    pages, paper, kept = report_runs(
+        *runs,
+        metrics=metrics or (),
+        methods=methods or (),
+        images=images or (),
+        breakdown=breakdown,
+        out=out,
+    )
+    for page in pages:
+        print(f"Report: {page}")
+    for name in kept:
+        note = f"Kept paper/{name}, which someone else has written. Move it away to renew it."
+        print(printable(note), file=sys.stderr)
+    if paper:
+        print(f"Tables and charts: {paper}")
     return DONE
+
+
+def compare(
+    before: Annotated[
+        str, Argument(metavar="BEFORE", help="An output folder of `run` or `score`.")
+    ],
+    after: Annotated[str, Argument(metavar="AFTER", help="Another.")],
+    metrics: Annotated[
+        str | None,
+        Option(metavar="NAMES", help="The first ranks images. [default: s_measure,weighted_f,mae]"),
+    ] = None,
+    top: Annotated[int, Option(min=0, metavar="N", help="Images to list each way.")] = 5,
+    as_json: AsJson = False,
+) -> int:
+    """Give the paired differences of two runs, and the images that changed most."""
+    from flows.commands.compare import compare_runs
+
+    compared = compare_runs(before, after, metrics=metrics or (), top=top)
+    if as_json:
+        print_json(compared)
+        return DONE
+    for pair in compared["pairs"]:
+        _print_pair(pair, compared["metrics"][0])
+    for note in compared["notes"]:
+        print(printable(note), file=sys.stderr)
+    return DONE
+
+
+def _print_pair(pair: Mapping[str, Any], ranking: str) -> None:
+    dataset, method, light, scored = (
+        " -> ".join(dict.fromkeys(printable(pair[side][key]) for side in ("before", "after")))
+        for key in ("dataset", "method", "light", "scored")
+    )
+    print(
+        f"{method} on {dataset} at light {light}: {pair['n']:,} images paired, of {scored} scored"
+    )
+
+    def change(row: Mapping[str, Any]) -> list[str]:
+        return [
+            f"{row['before']:.4f}",
+            f"{row['after']:.4f}",
+            f"{row['after'] - row['before']:+.4f}",
+        ]
+
+    rows = [
+        [name, *change(gap), interval, gap["verdict"] or ""]
+        for name, gap in pair["differences"].items()
+        for interval in ["" if gap["low"] is None else f"{gap['low']:+.4f} to {gap['high']:+.4f}"]
+    ]
+    print_table(["metric", "before", "after", "change", "95% interval", ""], rows)
+    for kind in filter(pair.get, ("gains", "losses")):
+        images = ([image["image"], *change(image)] for image in pair[kind])
+        print_table([f"largest {kind} in {ranking}", "before", "after", "change"], images)
+    print()
 
 
 @takes_style

@@ -1,8 +1,7 @@
 """Scoring folders of ready maps against a folder of masks."""
 
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,32 +17,43 @@ from flows.engine.progress import Listeners
 from flows.engine.scanning import MOST_IMAGES, Scan
 from flows.engine.watchdog import DEADLINE
 from flows.errors import BadSettings
+from flows.graph.extras import extras_of
 from flows.graph.methods import Method
 from flows.graph.stages import boxes_of, ready_maps, scores_of
 from flows.results.inventory import Inventory
 from flows.results.layout import IMAGES_FILE, SCORING_FILES
+from flows.results.scored_runs import checked_metrics
 from flows.results.scores import Scores
 from flows.results.summary import summarise, write_summary
-from flows.settings.job import telling_path
+from flows.settings.ready_maps import names_of
 from storage.cache import Store
 from storage.datasets import Source
 from storage.folder import Folder
-from storage.folder.locations import without_query
 from storage.folder.redaction import without_secrets
 from storage.outputs import Outputs, exists
 
 
 def score_folders(
-    maps: Sequence[str], masks: str, out: str | None, *, stretch: bool
+    maps: Sequence[str],
+    masks: str,
+    out: str | None,
+    *,
+    stretch: bool,
+    metrics: str | Iterable[str] = (),
+    breakdown: bool = False,
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The summary, and the failures by cause. Every mask needs a map from every folder."""
     started, progress = time.time(), Listeners([ConsoleProgress()])
-    source = Source(None, masks, _named(maps))
+    metrics = checked_metrics(metrics)
+    folders = list(dict.fromkeys(Folder(folder).url for folder in maps))
+    names = names_of(folders, [Source(None, masks).name])
+    source = Source(None, masks, dict(zip(names, folders, strict=True)))
     scan = Scan({source.name: source}, progress.note, variants=len(source.maps))
     methods = []
     for name in source.maps:
         scores = scores_of(saliency := ready_maps(name), stretch=stretch, has_images=False)
-        methods.append(Method(name, saliency, scores, boxes_of(saliency, ()), np.arange(1)))
+        extras = extras_of(scores, metrics, breakdown=breakdown)
+        methods.append(Method(name, saliency, scores, boxes_of(saliency, ()), np.arange(1), extras))
     count = len(scan.only_partition.samples) if scan.only_partition else MOST_IMAGES
     workers = workers_here(count * len(methods), seconds_each=0.001)
     with TemporaryDirectory() as scratch, closing(workers):
@@ -56,15 +66,8 @@ def score_folders(
         with outputs.together() as draft:
             sums = engine.run(images, [scored, Inventory()], draft, title="Scoring")
             details = summarise(sums, scan, scored, engine.kit.lights, draft)
+            shown = {name: without_secrets(folder) for name, folder in source.maps.items()}
+            details["folders"] = {"masks": without_secrets(Folder(masks).url), "maps": shown}
+            details["metrics"] = metrics
             write_summary(draft, details, started)
         return details, failures_by_cause(tables)
-
-
-def _named(folders: Sequence[str]) -> dict[str, str]:
-    """Each by its last name or, for `a/ECSSD` and `b/ECSSD`, by the last in which they differ."""
-    urls = [Folder(folder).url for folder in folders]
-    parts = {url: telling_path(without_query(url)).split("/") for url in urls}
-    for depth in range(1, min(map(len, parts.values()))):
-        if max(Counter(names[-depth] for names in parts.values()).values()) == 1:
-            return {names[-depth]: url for url, names in parts.items()}
-    return {without_secrets(url).strip("/").replace("/", "-"): url for url in parts}

@@ -1,7 +1,7 @@
 """The report of a run, and its tables and charts for a paper.
 
     sample, bootstrap, floor    the numbers beyond the summary, each at a bounded cost
-    comparison                  those numbers for one data set
+    comparison, breakdown       those numbers for one data set, and for groups of its images
     charts                      what to draw, as data
     previews, gallery           small stored pictures, and which of them to show
     page, templates             report.html
@@ -24,17 +24,3 @@ def write_report(result: "Result") -> None:
 
     page = render_page(result).encode(errors="backslashreplace")
     Outputs(result.out).write(REPORT_FILE, page)
-
-
-def write_paper(result: "Result") -> list[str]:
-    """Write LaTeX, Markdown and CSV tables and PDF and PNG charts to `paper/` in that folder.
-
-    Returns the names of those that someone else has written or changed, which stay as they are.
-    """
-    from flows.report.paper import paper_files
-    from storage.outputs import Outputs, claim_folder
-
-    folder = result.out / "paper"
-    claim_folder(folder)
-    earlier = [entry.name for entry in folder.list()]
-    return Outputs(folder).write_all(paper_files(result), outdating=earlier)

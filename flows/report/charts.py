@@ -4,16 +4,17 @@ A chart is a row of panels. Bars and dots are lines too, so that drawing takes n
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flows.report.breakdown import Part
 from flows.report.comparison import Comparison
 from flows.report.floor import FLOOR_METHOD, Floor
-from flows.report.wording import COMPARED, SHOWN, counted, light_name, shortened
+from flows.report.wording import COMPARED, RANKING, SHOWN, TRAITS, counted, light_name, shortened
 from saliency_tasks.lighting import KINDS
 from saliency_tasks.metrics.rows import LEVELS
 
@@ -21,23 +22,39 @@ _COLOURS = (
     *("#2563c9", "#e0701a", "#0f9478", "#c93a6e", "#7c55c7"),
     *("#b8960c", "#35a8d8", "#8a5430", "#6b9c1e", "#27314a"),
 )
-_DASHES = ((), (4, 1.5), (1, 1.5))
+_DASHES = ((), (4, 1.5), (1, 1.2), (6, 1.5, 1, 1.5), (8, 2), (3, 1, 1, 1, 1, 1))
+
+
+def _polygon(corners: int, turn: float = 0, *, waist: float = 0) -> tuple[tuple[float, float], ...]:
+    """Around the origin, with a corner on top unless it is turned. With a waist it is a star."""
+    radii = [1.25, waist] * corners if waist else [1 + 1 / corners] * corners
+    angles = 2 * np.pi * (np.arange(len(radii)) / len(radii) + turn)
+    return tuple((r * math.sin(a), r * math.cos(a)) for r, a in zip(radii, angles, strict=True))
+
+
+# Colours, dashes and marks come round at different times, so no two lines look alike in grey.
+_MARKS = (
+    *(_polygon(12), _polygon(4, 1 / 8), _polygon(3), _polygon(4), _polygon(3, 1 / 2)),
+    *(_polygon(5, waist=0.6), _polygon(4, 1 / 8, waist=0.5)),
+)
 AGAINST_LIGHT = ("max_f", "s_measure", "mae")
 MOST_BANDS = 8  # more would hide the lines
-MOST_DOTS = 10  # a line with more points is drawn without them
+MOST_DOTS = 10  # a line with more points has marks on a few
 
 
 class Style(NamedTuple):
     colour: str
     dashes: tuple[float, ...] = ()  # in line widths
+    mark: tuple[tuple[float, float], ...] = _MARKS[0]  # its corners
+    number: int = 0
 
 
-FLOOR_STYLE = Style("#7d8491", (2.5, 2))
+FLOOR_STYLE = Style("#7d8491", (2.5, 2), ())
 
 
 def style_of(number: int) -> Style:
-    turn, colour = divmod(number, len(_COLOURS))
-    return Style(_COLOURS[colour], _DASHES[turn % len(_DASHES)])
+    colour, dashes = _COLOURS[number % len(_COLOURS)], _DASHES[number % len(_DASHES)]
+    return Style(colour, dashes, _MARKS[number % len(_MARKS)], number)
 
 
 @dataclass(frozen=True)
@@ -47,8 +64,15 @@ class Line:
     x: ArrayLike
     y: ArrayLike
     width: float = 1  # relative
-    dots: bool = False
+    dots: bool = True
     band: ArrayLike | None = None  # (points, 2): a range of y around each
+
+    @property
+    def marked(self) -> list[int]:
+        """The points that get a mark. On a long line, each style marks others."""
+        count = np.size(self.x) if self.dots and self.style.mark else 0
+        step = 1 if count <= MOST_DOTS else count // 5
+        return list(range(step * (2 * self.style.number % 7) // 7, count, step))
 
 
 @dataclass(frozen=True)
@@ -111,8 +135,11 @@ class Chart:
 
 
 def charts_of(comparison: Comparison, floor: Floor | None) -> list[Chart]:
-    kinds = dict.fromkeys(light.kind for light in comparison.lights)
-    lit = [chart for kind in kinds if (chart := _against_light(comparison, kind, floor))]
+    lit = [
+        chart
+        for kind in comparison.beside_normal
+        if (chart := _against_light(comparison, kind, floor))
+    ]
     spread = [_spread(comparison)] if len(comparison.scored_rows) else []
     return [*lit, _curves(comparison), *spread]
 
@@ -124,10 +151,7 @@ def styles_of(comparison: Comparison) -> dict[str, Style]:
 
 
 def _against_light(comparison: Comparison, kind: str, floor: Floor | None) -> Chart | None:
-    # Every kind's neutral level gives the same pixels.
-    normal = next((light for light in comparison.lights if light.is_neutral), None)
-    lights = {KINDS[kind].neutral: normal} if normal else {}
-    lights |= {n.level: n for n in comparison.lights if n.kind == kind and not n.is_neutral}
+    lights = comparison.beside_normal[kind]
     if len(lights) < 2:
         return None
     levels = sorted(lights)
@@ -141,8 +165,7 @@ def _against_light(comparison: Comparison, kind: str, floor: Floor | None) -> Ch
                 points = [rows[method, lights[level]].estimates[metric] for level in x]
                 ends = [point.interval for point in points if point.interval]
                 band = ends if has_bands and len(ends) == len(x) else None
-                dots = len(x) <= MOST_DOTS and method != comparison.floor_name
-                lines.append(Line(method, style, x, [p.value for p in points], 1, dots, band))
+                lines.append(Line(method, style, x, [p.value for p in points], band=band))
         if floor:
             name, y = f"{FLOOR_METHOD} (floor)", [floor.scores[metric]] * 2
             lines.append(Line(name, FLOOR_STYLE, [levels[0], levels[-1]], y))
@@ -156,6 +179,34 @@ def _against_light(comparison: Comparison, kind: str, floor: Floor | None) -> Ch
     return Chart.with_legend(f"light-{kind}", f"Score against {kind}", caption, panels)
 
 
+def breakdown_chart(comparison: Comparison, parts: Mapping[str, Sequence[Part]]) -> Chart | None:
+    has_bands, panels = len(comparison.main_rows) <= MOST_BANDS, []
+    for trait, groups in parts.items():
+        lines = []
+        for method, style in styles_of(comparison).items():
+            if x := [at for at, part in enumerate(groups) if (method, RANKING) in part.estimates]:
+                points = [groups[at].estimates[method, RANKING] for at in x]
+                ends = [point.interval or (point.value,) * 2 for point in points]
+                y = [point.value for point in points]
+                lines.append(Line(method, style, x, y, band=ends if has_bands else None))
+        ticks = {float(at): part.label for at, part in enumerate(groups)}
+        if lines:
+            x_axis = Axis(TRAITS[trait].label, -0.4, len(groups) - 0.6, ticks)
+            panels.append(replace(Panel.fitting("", SHOWN[RANKING].label, lines), x=x_axis))
+    if not panels:
+        return None
+    # One scale shows which trait matters most.
+    y_axis = Panel.fitting("", SHOWN[RANKING].label, [n for p in panels for n in p.lines]).y
+    caption = " ".join(
+        [
+            f"Means at {light_name(comparison.light)}{', with 95% intervals' * has_bands}.",
+            *(f"{TRAITS[trait].label}: {TRAITS[trait].meaning}." for trait in parts),
+        ]
+    )
+    panels = [replace(panel, y=y_axis) for panel in panels]
+    return Chart.with_legend("breakdown", "Scores by kind of image", caption, panels)
+
+
 def _curves(comparison: Comparison) -> Chart:
     styles = styles_of(comparison)
     pairs, by_threshold = [], {"f": list[Line](), "e": list[Line]()}
@@ -163,7 +214,7 @@ def _curves(comparison: Comparison) -> Chart:
         # Precision is undefined at a threshold that selects no pixel.
         selects = (curves["recall"] > 0) | (np.arange(LEVELS) == 0)
         recall, precision = curves["recall"][selects], curves["precision"][selects]
-        pairs.append(Line(method, styles[method], recall, precision, dots=len(recall) == 1))
+        pairs.append(Line(method, styles[method], recall, precision))
         for name, lines in by_threshold.items():
             lines.append(Line(method, styles[method], np.arange(LEVELS), curves[name]))
     panels = [
@@ -185,9 +236,9 @@ def _spread(comparison: Comparison) -> Chart:
             if np.isfinite(scores).any():
                 ends = np.nanpercentile(scores, [5, 95, 25, 75, 50])
                 lines += [
-                    Line(method, style, ends[:2], [-place] * 2, 0.7),
-                    Line(method, style, ends[2:4], [-place] * 2, 5),
-                    Line(method, Style("#1b2130"), ends[4:], [-place], dots=True),
+                    Line(method, style, ends[:2], [-place] * 2, 0.7, dots=False),
+                    Line(method, style, ends[2:4], [-place] * 2, 5, dots=False),
+                    Line(method, Style("#1b2130"), ends[4:], [-place]),
                 ]
         x = Axis.fitting(SHOWN[metric].label, [line.x for line in lines])
         panels.append(Panel(x, Axis.of_names([shortened(name, 18) for name in methods]), lines))

@@ -3,38 +3,21 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
-from flows.report.bootstrap import margins, mean_of
+from flows.report.bootstrap import Estimate, margins, margins_of, mean_of, resampled
 from flows.report.floor import floor_name, floor_requests
 from flows.report.sample import read_sample
-from flows.report.wording import COMPARED, PER_IMAGE, SHOWN
+from flows.report.wording import COMPARED, per_image_among, shown_with
 from flows.results.layout import CURVES_FILE
 from flows.results.result import Result
 from saliency_tasks.arrays import Array
-from saliency_tasks.lighting import Light
+from saliency_tasks.lighting import KINDS, Light
 from saliency_tasks.metrics.rows import CURVES, LEVELS
 from storage.arrow import from_texts, to_numbers
-
-
-class Estimate(NamedTuple):
-    value: float
-    interval: tuple[float, float] | None = None
-
-    @classmethod
-    def around(cls, value: float, margin: Array) -> "Estimate":
-        low, high = (value + margin).tolist()
-        return cls(float(value), (low, high) if np.isfinite(low) else None)
-
-    def __neg__(self) -> "Estimate":
-        return Estimate(-self.value, self.interval and (-self.interval[1], -self.interval[0]))
-
-    @property
-    def excludes_zero(self) -> bool:
-        return self.interval is not None and (self.interval[0] > 0 or self.interval[1] < 0)
 
 
 @dataclass(frozen=True)
@@ -44,11 +27,11 @@ class Row:
     method: str
     light: Light
     summary: dict[str, Any]
-    estimates: dict[str, Estimate]  # of the metrics in SHOWN
+    estimates: dict[str, Estimate]  # of the metrics shown
 
 
 class Comparison:
-    """Curves, spreads and differences are those under `light`: the normal one, if there is one."""
+    """Curves, spreads and breakdowns are those under `light`: the normal one, if there is one."""
 
     def __init__(self, result: Result, dataset: str) -> None:
         self.result, self.dataset = result, dataset
@@ -57,6 +40,8 @@ class Comparison:
         self.numbers = {method.name: number for number, method in enumerate(result.methods)}
         (about,) = (each for each in result.details["datasets"] if each["name"] == dataset)
         self.subset: str | None = about["subset"]
+        self.shown = shown_with(result.job.metrics)
+        self.compared = per_image_among(dict.fromkeys([*COMPARED, *result.job.metrics]))
         self.floor_name = floor_name(result)
         self.sample = read_sample(result, dataset)
         scored = np.isfinite(self.sample.scores[..., 0]).any(axis=(1, 2))
@@ -69,10 +54,11 @@ class Comparison:
         rows = []
         for summary in self.result.details["scores"]:
             if summary["dataset"] == self.dataset:
+                summary = summary | {name: np.nan for name in self.shown if name not in summary}
                 method, light = summary["method"], Light(summary["light_kind"], summary["light"])
                 own = margin[:, self.numbers[method], self.lights.index(light)]
-                estimates = {name: Estimate(summary[name]) for name in SHOWN}
-                for name, each in zip(PER_IMAGE, own.T, strict=True):
+                estimates = {name: Estimate(summary[name]) for name in self.shown}
+                for name, each in zip(self.sample.metrics, own.T, strict=True):
                     estimates[name] = Estimate.around(summary[name], each)
                 rows.append(Row(method, light, summary, estimates))
         return rows
@@ -87,35 +73,65 @@ class Comparison:
         best = {}
         for light in self.lights:
             rivals = [row.summary for row in self.rows if row.light == light]
-            for name, metric in SHOWN.items() if len(rivals) > 1 else ():
+            for name, metric in self.shown.items() if len(rivals) > 1 else ():
                 best[light, name] = (max if metric.sign > 0 else min)(s[name] for s in rivals)
         return best
 
-    def per_image(self, method: str, metric: str) -> Array:
-        return self.sample.of(metric)[:, self.numbers[method], self.light_number]
+    def per_image(self, method: str, metric: str, light: Light | None = None) -> Array:
+        number = self.lights.index(light or self.light)
+        return self.sample.of(metric)[:, self.numbers[method], number]
+
+    @property
+    def beside_normal(self) -> dict[str, dict[float, Light]]:
+        """For each kind with a changed light, its lights by level, the normal one among them."""
+        # Every kind's neutral level gives the same pixels.
+        normal = next((light for light in self.lights if light.is_neutral), None)
+        kinds: dict[str, dict[float, Light]] = {}
+        for light in self.lights:
+            if not light.is_neutral:
+                start = {KINDS[light.kind].neutral: normal} if normal else {}
+                kinds.setdefault(light.kind, start)[light.level] = light
+        return {kind: dict(sorted(lights.items())) for kind, lights in kinds.items()}
 
     @cached_property
-    def differences(self) -> dict[tuple[str, str, str], Estimate]:
-        """By (metric, a, b): the mean of a - b over the images that both have scored."""
-        keys, columns, offsets = [], [], []
-        for metric in COMPARED:
-            for a, b in combinations(self.main_rows, 2):
-                first, second = self.per_image(a.method, metric), self.per_image(b.method, metric)
-                keys.append((metric, a.method, b.method))
-                columns.append(first - second)
-                # Corrects the sample's mean by how far it lies from that of all images.
-                in_sample = mean_of(first) - mean_of(second)
-                offsets.append(a.summary[metric] - b.summary[metric] - in_sample)
-        if not keys:
+    def differences(self) -> dict[tuple[Light, str, str, str], Estimate]:
+        """By (light, metric, a, b): the mean of a - b over the images that both have scored."""
+        columns = {
+            (row.light, metric, row.method): self.per_image(row.method, metric, row.light)
+            for row in self.rows
+            for metric in self.compared
+        }
+        rivals = {light: [row for row in self.rows if row.light == light] for light in self.lights}
+        pairs = [
+            (light, metric, a, b)
+            for light in self.lights
+            for metric in self.compared
+            for a, b in combinations(rivals[light], 2)
+        ]
+        if not pairs:
             return {}
-        table = np.stack(columns, axis=1)
-        means = mean_of(table) + np.multiply(offsets, self.sample.share < 1)
-        margin = margins(table, share=self.sample.share).T
+        # Resampling is linear. So only a pair that has different images needs a column of its own.
+        table, places = list(columns.values()), {key: at for at, key in enumerate(columns)}
+        gaps, means = [np.isnan(column).tobytes() for column in table], list(map(mean_of, table))
+        terms, values = [], []
+        for light, metric, a, b in pairs:
+            first, second = places[light, metric, a.method], places[light, metric, b.method]
+            value, in_sample = a.summary[metric] - b.summary[metric], means[first] - means[second]
+            if gaps[first] != gaps[second]:
+                table.append(table[first] - table[second])
+                # Corrects the sample's mean by how far it lies from that of all images.
+                value = mean_of(table[-1]) + (value - in_sample) * (self.sample.share < 1)
+                first, second = len(table) - 1, -1
+            terms.append((first, second))
+            values.append(value)
+        shifts = resampled(np.stack([*table, np.zeros_like(table[0])], axis=1))
+        plus, minus = np.transpose(terms)
+        margin = margins_of(shifts[:, plus] - shifts[:, minus], share=self.sample.share).T
         differences = {}
-        for (metric, one, other), mean, each in zip(keys, means, margin, strict=True):
-            if np.isfinite(mean):
-                differences[metric, one, other] = Estimate.around(mean, each)
-                differences[metric, other, one] = -differences[metric, one, other]
+        for (light, metric, a, b), value, each in zip(pairs, values, margin, strict=True):
+            if np.isfinite(value):
+                differences[light, metric, a.method, b.method] = gap = Estimate.around(value, each)
+                differences[light, metric, b.method, a.method] = -gap
         return differences
 
     @cached_property

@@ -3,6 +3,7 @@
 import hashlib
 from base64 import b64encode
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -11,13 +12,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import ArrayLike
 
 from flows.commands.failures import failures_by_cause
+from flows.graph.stages import IMAGE, PHOTO
 from flows.report import bootstrap, sample, wording
-from flows.report.charts import Axis, Line, Panel, charts_of, styles_of
+from flows.report.breakdown import breakdown_of
+from flows.report.charts import Axis, Line, Panel, breakdown_chart, charts_of, styles_of
 from flows.report.comparison import compare
 from flows.report.floor import floor_from
-from flows.report.gallery import Gallery
+from flows.report.gallery import Gallery, Strip
 from flows.results.result import Result
+from flows.results.table import empty_masks_note
 from flows.settings import dump_job
+from saliency_tasks.stage import in_order
 
 MOST_CAUSES = 10
 
@@ -37,7 +42,13 @@ def render_page(result: Result) -> str:
     scored = {}
     for each in comparisons:
         floor = floor_from(fetched, each.floor_requests)
-        scored[each.dataset] = each, floor, charts_of(each, floor), styles_of(each)
+        scored[each.dataset] = (
+            each,
+            floor,
+            charts_of(each, floor),
+            styles_of(each),
+            breakdown_of(each),
+        )
     causes = failures_by_cause(result.out) if result.details["failed"] else []
     script = (files(__package__) / "templates" / "report.js").read_text("utf-8")
     page = _environment().get_template("page.html")
@@ -47,6 +58,8 @@ def render_page(result: Result) -> str:
         settings=result.details.get("job") or dump_job(result.job),
         scored=scored,
         gallery=gallery,
+        walk=_by_method(gallery.walk, result) if gallery.walk else [],
+        walked_dataset=gallery.walk and result.excerpt.samples.datasets[gallery.walk.row],
         fetched=fetched,
         work=_work(result.details),
         causes=causes[:MOST_CAUSES],
@@ -54,6 +67,18 @@ def render_page(result: Result) -> str:
         script=script,
         script_hash=hashlib.sha256(script.encode()).digest(),
     )
+
+
+def _by_method(walk: Strip, result: Result) -> list[Strip]:
+    """What all methods see, then each one's own stages. A shared stage is in each of its rows."""
+    shown = {tile.request.stage.inputs[0]: tile for tile in walk.tiles if tile.request}
+    seen = [stage for stage in shown if stage.name in (PHOTO.name, IMAGE.name)]
+    rows = [(walk.name, seen)] + [
+        (method.name, [s for s in in_order([method.map]) if s in shown and s not in seen])
+        for method in result.methods
+        if method.map in shown
+    ]
+    return [replace(walk, name=name, tiles=[shown[s] for s in stages]) for name, stages in rows]
 
 
 def _work(details: Mapping[str, Any]) -> list[StageWork]:
@@ -76,6 +101,8 @@ def _environment() -> Environment:
     )
     environment.globals.update(
         Frame=Frame,
+        breakdown_chart=breakdown_chart,
+        empty_masks_note=empty_masks_note,
         words=wording,
         RESAMPLES=bootstrap.RESAMPLES,
         MOST_IMAGES=sample.MOST_IMAGES,
@@ -84,7 +111,7 @@ def _environment() -> Environment:
         base64=lambda data: b64encode(data).decode(),
         count="{:,}".format,
         score="{:.3f}".format,
-        signed=lambda value: f"{value:+.3f}".replace("-", "\N{MINUS SIGN}"),
+        signed=lambda value, places: f"{value:+.{places}f}".replace("-", "\N{MINUS SIGN}"),
     )
     return environment
 

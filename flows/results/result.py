@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from html import escape
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from flows.engine.workers import Threads
 from flows.errors import BadSettings, RunFailed
 from flows.graph.editions import Editions
 from flows.graph.methods import Method, keep_policy, map_stage
+from flows.graph.sources import File
 from flows.graph.stages import IMAGE
 from flows.results.inventory import Links, read_partition
 from flows.results.layout import (
@@ -32,9 +34,11 @@ from flows.results.layout import (
 from flows.results.scores import SUMMARY_COLUMNS
 from flows.results.subsets import fill_in_subsets
 from flows.results.summary import read_summary, recorded_settings
+from flows.results.table import score_table
 from flows.settings import Job, MethodSpec
 from saliency_tasks.arrays import Array, resize, to_floats
 from saliency_tasks.lighting import Light
+from saliency_tasks.metrics.extras import extras_among
 from saliency_tasks.models.model import Trials
 from saliency_tasks.stage import Stage
 from storage.arrow import from_texts, to_flags
@@ -92,6 +96,17 @@ class Result:
     def __repr__(self) -> str:
         return f"<Result of {self.details['images']:,} images in {self.out.url}>"
 
+    def _repr_html_(self) -> str:
+        """For notebooks: the closing table of the command."""
+        header, rows = score_table(self.details["scores"])
+        lines = "".join(
+            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+            for tag, cells in [("th", header), *(("td", row) for row in rows)]
+        )
+        images, failed = self.details["images"], self.details["failed"]
+        about = f"<p>{images:,} images, {failed:,} failed, in {escape(self.out.url)}</p>"
+        return about + f"<table>{lines}</table>" * bool(rows)
+
     def table(self, name: str) -> pa.Table:
         """One of the run's Parquet files. Like `open_table`, it refuses any other run's."""
         if name in self._held:
@@ -129,7 +144,8 @@ class Result:
         """One row for each data set, method and light."""
         import pandas
 
-        return pandas.DataFrame(self.details["scores"], columns=SUMMARY_COLUMNS)
+        columns = [*SUMMARY_COLUMNS, *extras_among(self.job.metrics)]
+        return pandas.DataFrame(self.details["scores"], columns=columns)
 
     @cached_property
     def scores(self) -> "DataFrame":
@@ -173,6 +189,13 @@ class Result:
         if not values:
             raise RunFailed(f"{image} has no map: {reasons.get(row, 'it failed')}")
         return to_floats(resize(values[request], tuple(partition.samples.own.sizes[row])))
+
+    def files(self, image: str, dataset: str | None = None) -> dict[str, File]:
+        """One image's file and its mask's, by the name of their source."""
+        samples = self._partition_with(image).samples
+        one = samples[np.array([_row_of(samples, image, dataset)])]
+        self._links.restore(one)
+        return {name: files.file(0) for name, files in one.files.items() if files.identified[0]}
 
     def fetch(self, requests: Sequence[Request]) -> Fetched:
         """Results for rows of `excerpt`. What fails or is computed does not count for the run."""

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from flows.engine.partition import Gathered, Output, Partition, Target
+from flows.graph.extras import columns_of
 from flows.graph.methods import Method
 from flows.results.layout import SCORES_FILE
 from saliency_tasks.lighting import Light
-from saliency_tasks.metrics import METRICS, SUMMARY_METRICS, Totals
+from saliency_tasks.metrics import EXTRA_METRICS, METRICS, SUMMARY_METRICS, Totals
+from saliency_tasks.metrics.rows import object_sizes
 from saliency_tasks.stage import Stage
 from storage.arrow import from_numpy, from_texts, take
 
@@ -23,6 +25,7 @@ SUMMARY_COLUMNS = [
     "light_kind",
     "n",
     "images",
+    "empty_masks",
     *SUMMARY_METRICS,
     "subset",
 ]
@@ -46,6 +49,7 @@ class Group:
             "light_kind": self.light.kind,
             "n": self.totals.n,
             "images": self.images,
+            "empty_masks": self.totals.empty_masks,
             **self.totals.summary(),
         }
 
@@ -56,11 +60,13 @@ class Scores(Output):
     def __init__(self, methods: Sequence[Method], *, with_maps: bool = False) -> None:
         """`with_maps` stores the maps of the images that have no mask."""
         self.methods, self._with_maps = methods, with_maps
-        self.stages = [method.scores for method in methods]
+        self.stages = list(dict.fromkeys(s for m in methods for s in (m.scores, *m.extras)))
 
     def targets(self, partition: Partition) -> Iterator[Target]:
         for method in self.methods:
             yield Target(method.scores, wanted := partition.variants(lights=method.lights))
+            scored = wanted & partition.available(method.scores)[:, None]
+            yield from (Target(extra, scored) for extra in method.extras)
             if self._with_maps and method.map.stored:
                 yield Target(method.map, wanted & ~partition.available(method.scores)[:, None])
 
@@ -69,15 +75,24 @@ class Scores(Output):
         for method in self.methods:
             rows, lights = _variants(partition, method, method.scores)
             scalars = np.empty((len(METRICS), len(rows)))
+            sizes = np.empty(len(rows))
             codes = partition.samples.datasets[rows].astype(int) * count + lights
             totals: dict[int, Totals] = defaultdict(Totals)
             for found, pack, pack_rows in partition.collect(method.scores, rows, lights):
                 scalars[:, found] = (table := pack.table())[pack_rows, : len(METRICS)].T
+                sizes[found] = object_sizes(table[pack_rows])
                 for code in np.unique(codes[found]).tolist():
                     totals[code].add(table[pack_rows[codes[found] == code]])
+            numbers = dict(zip(METRICS, scalars, strict=True)) | {"object_size": sizes}
+            for extra in method.extras:
+                numbers |= _columns(partition, extra, rows, lights)
+            for metric in filter(numbers.__contains__, EXTRA_METRICS):
+                known = np.isfinite(numbers[metric])
+                for code, total in totals.items():
+                    total.add_extra(metric, numbers[metric][known & (codes == code)])
             yield from (((method.name, *divmod(code, count)), totals[code]) for code in totals)
-            metrics = dict(zip(METRICS, map(from_numpy, scalars), strict=True))
-            yield SCORES_FILE, pa.table(columns_about(partition, method, rows, lights) | metrics)
+            columns = {name: from_numpy(each, np.isfinite(each)) for name, each in numbers.items()}
+            yield SCORES_FILE, pa.table(columns_about(partition, method, rows, lights) | columns)
 
     def groups(
         self, totals: Mapping[Hashable, Any], images: Mapping[str, int], lights: Sequence[Light]
@@ -96,6 +111,16 @@ def _variants(partition: Partition, method: Method, stage: Stage) -> tuple[np.nd
     """The sample and light numbers for which a stage of the method can be had."""
     wanted = partition.variants(lights=method.lights)
     return np.nonzero(wanted & partition.available(stage)[:, None])
+
+
+def _columns(
+    partition: Partition, extra: Stage, rows: np.ndarray, lights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """NaN where the stage has failed."""
+    values = np.full((len(names := columns_of(extra)), len(rows)), np.nan)
+    for found, pack, pack_rows in partition.collect(extra, rows, lights):
+        values[:, found] = pack.table()[pack_rows].T
+    return dict(zip(names, values, strict=True))
 
 
 def columns_about(

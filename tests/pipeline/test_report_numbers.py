@@ -8,11 +8,12 @@ from scipy import stats
 
 from flows.report import sample
 from flows.report.bootstrap import margins
-from flows.report.charts import Axis
+from flows.report.charts import FLOOR_STYLE, Axis, style_of
 from flows.report.comparison import compare
 from flows.report.floor import floor_from
 from flows.report.gallery import Gallery
 from flows.report.previews import MOST_BYTES, thumbnail
+from saliency_tasks.lighting import Light
 from tests.jobs import run_directly, write_dataset
 
 
@@ -42,8 +43,8 @@ def run(tmp_path_factory):
     )
 
 
-def per_image(run, dataset, metric):
-    scores = run.scores.query("dataset == @dataset and light == 1")
+def per_image(run, dataset, metric, light=1):
+    scores = run.scores.query("dataset == @dataset and light == @light and light_kind == 'gain'")
     return scores.pivot(index="image", columns="method", values=metric)
 
 
@@ -76,14 +77,28 @@ def test_intervals_of_a_run_match_scipy(run):
             assert row.estimates["max_f"].interval is None
 
 
-def test_differences_are_paired_on_the_images_that_both_scored(run):
+@pytest.mark.parametrize("light", [0.5, 1])
+def test_differences_are_paired_on_the_images_that_both_scored(run, light):
     for comparison in compare(run):
-        table = per_image(run, comparison.dataset, "s_measure")
+        table = per_image(run, comparison.dataset, "s_measure", light)
         paired = (table["fussy"] - table["ft"]).dropna()
         assert 2 < len(paired) < len(table)
-        difference = comparison.differences["s_measure", "fussy", "ft"]
+        difference = comparison.differences[Light("gain", light), "s_measure", "fussy", "ft"]
         assert difference.value == pytest.approx(paired.mean(), abs=1e-6)
         assert_like(difference.interval, scipy_interval(paired))
+
+
+def test_differences_on_equal_images_match_scipy(tmp_path):
+    data = write_dataset(tmp_path / "a", 40)
+    run = run_directly(data, methods=["ft", "centre"], out=tmp_path / "out")
+    table = per_image(run, "a", "mae")
+    difference = compare(run)[0].differences[Light(), "mae", "centre", "ft"]
+    assert_like(difference.interval, scipy_interval(table["centre"] - table["ft"]))
+
+
+def test_no_two_lines_look_alike_in_grey():
+    styles = [FLOOR_STYLE, *map(style_of, range(40))]
+    assert len({(style.dashes, style.mark) for style in styles}) == len(styles)
 
 
 def test_a_sampled_comparison_keeps_the_means_of_all_images(tmp_path, monkeypatch):
@@ -94,7 +109,7 @@ def test_a_sampled_comparison_keeps_the_means_of_all_images(tmp_path, monkeypatc
     means = per_image(run, "a", "mae").mean()
     assert comparison.sample.share == 0.25
     assert comparison.rows[0].estimates["mae"].value == pytest.approx(means["ft"])
-    difference = comparison.differences["mae", "ft", "centre"].value
+    difference = comparison.differences[Light(), "mae", "ft", "centre"].value
     assert difference == pytest.approx(means["ft"] - means["centre"], abs=1e-6)
 
 

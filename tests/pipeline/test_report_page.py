@@ -8,14 +8,16 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+from flows import report_runs
 from flows.cli.printing import print_outcome
 from flows.engine.workers import Pool
 from flows.report import write_report
-from flows.report.paper import paper_files
 from flows.results.result import open_run
+from storage.decoding import encode_png
 from tests.jobs import run_directly, write_dataset
 from tests.servers import require
 
@@ -69,20 +71,26 @@ def report(tmp_path_factory):
 def test_the_report_is_whole_and_offline(browser, report, width):
     assert report.stat().st_size < 10e6
     with opened(browser, report, width) as page:
-        assert page.locator("h2").all_inner_texts() == [
+        headings = page.locator("h2").all_inner_texts()
+        name = page.locator("h1").inner_text()
+        assert [heading.removesuffix(f" {name}") for heading in headings[:-3]] == [
             "Scores",
             "Score against gain",
             "Precision, recall, F and E",
             "Spread from image to image",
+            "Scores by kind of image",
             "Paired differences",
             "Gallery",
             "One image through every stage",
-            "Time and reuse",
-            "Failures",
-            "Protocol and settings",
         ]
-        stages = page.locator(".walk figcaption").all_inner_texts()
-        assert {"load", "relight", "superpixels", "ocltp.luv", "ocltp"} <= set(stages)
+        assert headings[-3:] == ["Time and reuse", "Failures", "Protocol and settings"]
+        assert all(name in text for text in page.locator("article :is(h2, h3)").all_inner_texts())
+        seen, *rows = (
+            r.locator("figcaption").all_inner_texts() for r in page.locator(".walk").all()
+        )
+        assert seen == ["load", "relight"]
+        assert [row[-1] for row in rows] == page.locator(".walk > p > b").all_inner_texts()[1:]
+        assert rows[0] == ["ft"] and {"superpixels", "ocltp.luv", "ocltp"} <= set(rows[1])
         assert page.locator(".gap").count() == 0
 
 
@@ -104,6 +112,55 @@ def test_the_table_filters_and_sorts(browser, report):
             assert [cell.split()[0] for cell in cells] == [f"{mae:.3f}" for mae in expected]
 
 
+def test_paired_differences_follow_the_chosen_light(browser, report):
+    summary = open_run(report.parent).summary.set_index(["light", "method"])
+    with opened(browser, report) as page:
+        page.locator("[data-choose=light]").first.select_option("0.2")
+        page.locator("[data-choose=metric]").last.select_option("mae")
+        gap = summary.mae[0.2, "ft"] - summary.mae[0.2, "centre"]
+        cell = page.locator(".pairs:visible tbody tr").first.locator("td").last.inner_text()
+        assert cell.split()[0].replace("\N{MINUS SIGN}", "-") == f"{gap:+.3f}"
+        assert page.locator(".pairs:visible th").first.inner_text() == "MAE at gain 0.2"
+
+
+@pytest.fixture(scope="module")
+def eventful(tmp_path_factory):
+    """A second run, with a broken image, an empty mask, boxes, crops and all that is optional."""
+    root = tmp_path_factory.mktemp("eventful")
+    data = write_dataset(root / "data", 6)
+    job = {"methods": ["ft", "sr"], "crop": "1:1,16:9", "metrics": "hce", "breakdown": True}
+    run_directly(data, out=root / "out", **job)
+    write_dataset(data, [6])
+    (data / "masks/0006.png").write_bytes(encode_png(np.zeros((48, 64), np.uint8)))
+    (data / "images/broken.png").write_bytes(b"no picture")
+    return report_of(data, root / "out", **job)
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_failures_reuse_and_optional_scores_show(browser, eventful, width):
+    with opened(browser, eventful, width) as page:
+        assert "broken.png" in page.locator(".cause").inner_text()
+        work = page.locator(".work tr", has=page.get_by_text("boxes", exact=True))
+        assert work.locator("td").all_inner_texts()[:2] == ["2", "12"]
+        assert page.locator(".scores thead th").last.inner_text() == "HCE"
+        assert "1 of 7 masks is empty" in page.locator("#scores-1").inner_text()
+        traits = page.locator(".breakdown:visible th[colspan]").all_inner_texts()
+        assert traits == ["Object size", "Objects", "Distance from centre", "Brightness"]
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_a_click_enlarges_a_picture(browser, eventful, width):
+    with opened(browser, eventful, width) as page:
+        small, large = page.locator(".tiles img"), page.locator("dialog img")
+        small.first.click()
+        box = large.bounding_box()
+        assert 3 * small.first.bounding_box()["width"] < box["width"] <= width - box["x"]
+        page.keyboard.press("ArrowRight")
+        assert large.get_attribute("src") == small.nth(1).get_attribute("src")
+        large.click()
+        assert large.is_hidden()
+
+
 def test_after_back_the_menus_name_what_the_tables_show(browser, report):
     with browser.new_page() as page:
         page.goto(report.resolve().as_uri())
@@ -112,10 +169,9 @@ def test_after_back_the_menus_name_what_the_tables_show(browser, report):
         page.goto("about:blank")
         page.go_back()
         for menu in page.locator("select").all():
-            shown = menu.locator("xpath=ancestor::section[1]").locator("[data-choice]:visible")
-            assert {part.get_attribute("data-choice") for part in shown.all()} == {
-                menu.input_value()
-            }
+            kind = f"data-{menu.get_attribute('data-choose')}"
+            shown = page.locator(f"[{kind}]:visible").all()
+            assert {part.get_attribute(kind) for part in shown} == {menu.input_value()}
 
 
 def test_a_limit_and_a_part_are_named_wherever_scores_are(browser, tmp_path, capsys, monkeypatch):
@@ -126,16 +182,20 @@ def test_a_limit_and_a_part_are_named_wherever_scores_are(browser, tmp_path, cap
     subsets = ["first 4 of 5", "2 to 3 of 5"]
     with opened(browser, report) as page:
         assert page.locator("h1").inner_text() == "a (first 4 of 5), b (2 to 3 of 5)"
-        assert page.locator("[id^=scores] h2 small").all_inner_texts() == subsets
+        assert page.locator("[id^=scores] h2 .alert").all_inner_texts() == [
+            f"({s})" for s in subsets
+        ]
     result = open_run(report.parent)
     monkeypatch.setattr("flows.report.paper.charts_of", lambda *_: [])  # which take long to draw
     print_outcome(result.details, [])
     printed = capsys.readouterr().out
-    tables = {name: text.decode() for name, text in paper_files(result).items()}
+    paper = Path(report_runs(result).paper)
+    tables = {p.name: p.read_text() for p in paper.iterdir() if p.suffix in (".tex", ".md", ".csv")}
+    del tables["figure.tex"]
     for dataset, subset in zip("ab", subsets, strict=True):
         assert f"{dataset} ({subset})" in printed
         own = [name for name in tables if name[1] != "-" or name[0] == dataset]
-        assert len(own) == 7 and all(subset in tables[name] for name in own)
+        assert len(own) == 13 and all(subset in tables[name] for name in own)
     whole = run_directly(data, methods="ft", limit=5, out=tmp_path / "whole")
     assert whole.details["datasets"][0]["subset"] is None
 
@@ -153,7 +213,7 @@ def test_hostile_names_stay_text(browser, tmp_path):
         assert page.locator("script").count() == 1
         assert page.locator("h1").inner_text() == ", ".join(HOSTILE[:2])
         assert page.locator("#set-1 .scores tbody th").all_inner_texts() == HOSTILE
-        pictured = set(page.locator(".strip > p > b").all_inner_texts())
+        pictured = set(page.locator("article .strip > p > b").all_inner_texts())
         assert pictured == {f"{name}.png" for name in HOSTILE}
         assert "<script>broken.png" in page.locator("#failures").inner_text()
 
@@ -161,7 +221,7 @@ def test_hostile_names_stay_text(browser, tmp_path):
 def test_without_masks_it_is_a_gallery(browser, tmp_path):
     data = write_dataset(tmp_path / "data", 3, masks=False)
     with opened(browser, report_of(data, tmp_path / "out", methods=["ft"], light=[0.5, 1])) as page:
-        assert page.locator("h2").first.inner_text() == "Gallery"
+        assert page.locator("h2").first.inner_text() == "Gallery data"
         assert page.locator("#gallery-1 img").count() == (3 + 1) * 2
         assert "ft" in page.locator(".work th").all_inner_texts()
 
@@ -181,8 +241,8 @@ def test_ready_maps_appear_in_normal_light_only(browser, tmp_path):
     with opened(browser, report_of(data, tmp_path / "out", **settings)) as page:
         for kind in ("gain", "gamma"):
             chart = page.locator(".chart", has_text=f"Score against {kind}").locator(".panels svg")
-            assert chart.first.locator("[data-line=ft] circle").count() == 2
-            assert chart.first.locator("[data-line=theirs] circle").count() == 1
+            assert chart.first.locator("[data-line=ft] .mark").count() == 2
+            assert chart.first.locator("[data-line=theirs] .mark").count() == 1
             assert chart.first.locator("[data-line='centre (floor)']").count() == 1
         assert set(page.locator(".gap").all_inner_texts()) == {"no map"}
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from PIL import Image
 
-from flows.report import write_paper
+from flows import report_runs
 from flows.report.paper.formats import latex_document, to_latex
 from flows.report.paper.tables import Cell, Table
 from storage.errors import BadInput
@@ -23,7 +23,7 @@ def run(tmp_path_factory):
     dataset = {"images": write_dataset(root / "data", 6), "name": "@set_1 & 5%"}
     methods = [{"method": "ft", "name": name} for name in NAMES]
     result = run_directly([dataset], methods=methods, light=[0.5, 1], out=root / "out")
-    write_paper(result)
+    report_runs(result)
     return result, root / "out" / "paper"
 
 
@@ -68,6 +68,19 @@ def test_csv_holds_exact_numbers_and_no_formula(run):
     assert '"=' not in (paper / "differences.csv").read_text()
 
 
+def test_the_main_table_and_the_figure_compile_alone_and_in_a_document(run, tmp_path, monkeypatch):
+    result, paper = run
+    monkeypatch.chdir(paper)
+    assert f"{result.summary.max_e[1]:.3f}" in compiled(paper / "main.tex", tmp_path)
+    assert "Truth" in compiled(paper / "figure.tex", tmp_path)
+    parts = r"\input{main} between \input{figure} after"
+    (tmp_path / "mine.tex").write_text(latex_document([parts]))
+    text = compiled(tmp_path / "mine.tex", tmp_path)
+    assert "between after" in " ".join(text.split())
+    assert "Truth" in text and text.count("5% & $x") == 2
+    assert (paper / "main.csv").read_text().startswith('"method","\'@set_1 & 5% s_measure"')
+
+
 def test_markdown_escapes_names(run):
     rows = (run[1] / "set-1-5-scores.md").read_text().splitlines()[4:]
     assert [row[2:].split(" | ")[0] for row in rows] == [
@@ -79,12 +92,12 @@ def test_markdown_escapes_names(run):
     ]
 
 
-@pytest.mark.parametrize("chart", ["curves", "light-gain", "spread"])
+@pytest.mark.parametrize("chart", ["breakdown", "curves", "light-gain", "spread"])
 def test_charts_show_every_name_as_it_is(run, chart):
     text = text_of(run[1] / f"set-1-5-{chart}.pdf")
     assert [name for name in NAMES if name not in text] == []
     with Image.open(run[1] / f"set-1-5-{chart}.png") as picture:
-        assert picture.width == 2100
+        assert picture.width == (1050 if chart == "breakdown" else 2100)
 
 
 def test_only_our_own_files_are_replaced(tmp_path):
@@ -93,13 +106,16 @@ def test_only_our_own_files_are_replaced(tmp_path):
     paper.mkdir()
     (paper / "draft.tex").write_text("mine")
     with pytest.raises(BadInput, match="did not write"):
-        write_paper(result)
+        report_runs(result)
     (paper / "draft.tex").unlink()
-    write_paper(result)
+    report_runs(result)
     (paper / "draft.tex").write_text("mine")
-    write_paper(run_directly([{"images": data, "name": "b"}], methods=["ft"], out=paper.parent))
+    report_runs(run_directly([{"images": data, "name": "b"}], methods=["ft"], out=paper.parent))
     assert {path.name for path in paper.glob("*.tex")} == {
         "b-scores.tex",
+        "b-breakdown.tex",
+        "figure.tex",
         "draft.tex",
+        "main.tex",
         "tables.tex",
     }

@@ -1,35 +1,70 @@
 """Tables and charts for a paper."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
-from flows.report.charts import charts_of
-from flows.report.comparison import compare
+from flows.report.breakdown import breakdown_of
+from flows.report.charts import breakdown_chart, charts_of
+from flows.report.comparison import Comparison, compare
 from flows.report.floor import floor_from
 from flows.report.paper.charts import draw_chart
-from flows.report.paper.formats import latex_document, to_csv, to_latex, to_markdown
-from flows.report.paper.tables import difference_records, score_records, tables_of
-from flows.results.result import Result
+from flows.report.paper.figure import caption_of, draw_figure, picks_of
+from flows.report.paper.formats import (
+    latex_document,
+    latex_figure,
+    latex_on_its_own,
+    to_csv,
+    to_latex,
+    to_markdown,
+)
+from flows.report.paper.main_table import MainTable
+from flows.report.paper.tables import (
+    breakdown_records,
+    difference_records,
+    score_records,
+    tables_of,
+)
+from storage.folder import Folder
+from storage.outputs import Outputs, claim_folder
 
 
-def paper_files(result: Result) -> dict[str, bytes]:
-    """Their contents, by name."""
-    comparisons = compare(result)
-    fetched = result.fetch([r for each in comparisons for r in each.floor_requests])
-    texts = {"scores.csv": to_csv([r for each in comparisons for r in score_records(each)])}
-    if differences := [r for each in comparisons for r in difference_records(each)]:
-        texts["differences.csv"] = to_csv(differences)
-    files, latex = {}, []
-    for stem, each in zip(_stems(c.dataset for c in comparisons), comparisons, strict=True):
-        for table in tables_of(each):
+def paper_files(main: MainTable, images: Sequence[str] = ()) -> dict[str, bytes]:
+    """Their contents, by name. Those on one data set are from the first run that has it."""
+    figure = draw_figure(main, picks_of(main, images))
+    files = {f"comparison.{extension}": content for extension, content in figure.items()}
+    caption = caption_of(is_named=bool(images), methods=len(main.rows))
+    latex = [to_latex(table := main.table())]
+    texts = {"main.tex": latex_on_its_own(latex[0])}
+    # Compiling a comparison.tex would write over comparison.pdf.
+    texts["figure.tex"] = latex_on_its_own(latex_figure("comparison", caption))
+    texts |= {"main.md": to_markdown(table), "main.csv": to_csv(main.records())}
+
+    firsts: dict[str, Comparison] = {}
+    for each in (each for run in main.runs if run.result for each in compare(run.result)):
+        firsts.setdefault(each.dataset, each)
+    records: dict[str, list] = {"scores": [], "differences": [], "breakdown": []}
+    for stem, each in zip(_stems(firsts), firsts.values(), strict=True):
+        parts = breakdown_of(each)
+        records["scores"] += score_records(each)
+        records["differences"] += difference_records(each)
+        records["breakdown"] += breakdown_records(each, parts)
+        for table in tables_of(each, parts):
             latex.append(to_latex(table))
             texts[f"{stem}-{table.key}.tex"] = latex[-1]
             texts[f"{stem}-{table.key}.md"] = to_markdown(table)
-        for chart in charts_of(each, floor_from(fetched, each.floor_requests)):
+        floor = floor_from(each.result.fetch(each.floor_requests), each.floor_requests)
+        for chart in filter(None, [*charts_of(each, floor), breakdown_chart(each, parts)]):
             for extension, content in draw_chart(chart).items():
                 files[f"{stem}-{chart.key}.{extension}"] = content
+    texts |= {f"{name}.csv": to_csv(rows) for name, rows in records.items() if rows}
     texts["tables.tex"] = latex_document(latex)
     return files | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+
+
+def write_files(folder: Folder, files: Mapping[str, bytes]) -> list[str]:
+    """Returns the names of those that someone else has written or changed, which stay."""
+    claim_folder(folder)
+    return Outputs(folder).write_all(files, outdating=[entry.name for entry in folder.list()])
 
 
 def _stems(names: Iterable[str]) -> list[str]:

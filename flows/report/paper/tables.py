@@ -1,20 +1,26 @@
 """What the tables hold, whatever their format."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations, product
+from math import isfinite
 from typing import Any, NamedTuple
 
-from flows.report.comparison import Comparison, Estimate, Row
-from flows.report.wording import COMPARED, PER_IMAGE, RANKING, SHOWN, counted, light_name
+from flows.report.bootstrap import Estimate
+from flows.report.breakdown import Part
+from flows.report.comparison import Comparison, Row
+from flows.report.wording import METRIC_WORDS, RANKING, SHOWN, TRAITS, counted, light_name
 from flows.results.subsets import titled
 
 MOST_COLUMNS = 10  # of lights, on a page
+DASH = "\N{EN DASH}"
 
 
 class Cell(NamedTuple):
     text: str
     bold: bool = False
+    underlined: bool = False
+    mark: str = ""  # that the caption explains
 
 
 @dataclass(frozen=True)
@@ -23,34 +29,67 @@ class Table:
     caption: str
     header: list[str]
     rows: list[list[Cell]]
+    groups: Sequence[tuple[str, int]] = ()  # titles over so many columns each, after the first
+    symbols: Mapping[str, str] = field(default_factory=dict)  # LaTeX for some of the header
 
 
-def tables_of(comparison: Comparison) -> list[Table]:
-    return [_scores(comparison), *_against_light(comparison)]
+def ranked(values: Sequence[float | None], metric: str) -> list[Cell]:
+    """One column. Scores that print alike share their rank."""
+    words = METRIC_WORDS[metric]
+    texts = [words.text(v) if v is not None and isfinite(v) else DASH for v in values]
+    scores = [text for text in texts if text != DASH]
+    order = sorted(set(scores), key=float, reverse=words.sign > 0) if len(scores) > 1 else []
+    return [Cell(text, text in order[:1], text in order[1:2]) for text in texts]
+
+
+def tables_of(comparison: Comparison, parts: Mapping[str, Sequence[Part]]) -> list[Table]:
+    breakdown = [_breakdown(comparison, parts)] if parts else []
+    return [_scores(comparison), *_against_light(comparison), *breakdown]
 
 
 def score_records(comparison: Comparison) -> Iterator[dict[str, Any]]:
     """Every metric under every light, unrounded."""
     for row in comparison.rows:
         record = dict(row.summary)
-        for metric in PER_IMAGE:
+        for metric in comparison.sample.metrics:
             record[f"{metric}_low"], record[f"{metric}_high"] = _ends(row.estimates[metric])
         yield record
 
 
 def difference_records(comparison: Comparison) -> Iterator[dict[str, Any]]:
     for one, other in combinations(comparison.numbers, 2):
-        for metric in COMPARED:
-            if difference := comparison.differences.get((metric, one, other)):
+        for light, metric in product(comparison.lights, comparison.compared):
+            if difference := comparison.differences.get((light, metric, one, other)):
                 low, high = _ends(difference)
                 yield {
                     "dataset": comparison.dataset,
                     "method": one,
                     "minus": other,
-                    "light": comparison.light.level,
-                    "light_kind": comparison.light.kind,
+                    "light": light.level,
+                    "light_kind": light.kind,
                     "metric": metric,
                     "difference": difference.value,
+                    "low": low,
+                    "high": high,
+                    "subset": comparison.subset,
+                }
+
+
+def breakdown_records(
+    comparison: Comparison, parts: Mapping[str, Sequence[Part]]
+) -> Iterator[dict[str, Any]]:
+    for trait, groups in parts.items():
+        for part in groups:
+            for (method, metric), estimate in part.estimates.items():
+                low, high = _ends(estimate)
+                yield {
+                    "dataset": comparison.dataset,
+                    "method": method,
+                    "trait": trait,
+                    "group": part.label,
+                    "images": part.images,
+                    "metric": metric,
+                    "mean": estimate.value,
                     "low": low,
                     "high": high,
                     "subset": comparison.subset,
@@ -63,7 +102,7 @@ def _ends(estimate: Estimate) -> tuple[float | None, float | None]:
 
 def _cell(comparison: Comparison, row: Row | None, metric: str) -> Cell:
     if row is None:
-        return Cell("n/a")
+        return Cell(DASH)
     value = row.summary[metric]
     return Cell(f"{value:.3f}", comparison.best.get((row.light, metric)) == value)
 
@@ -83,18 +122,49 @@ def _scores(comparison: Comparison) -> Table:
 
 
 def _against_light(comparison: Comparison) -> Iterator[Table]:
+    """Each part of a long table has normal light again."""
     if len(comparison.lights) == 1:
         return
     found = {(row.method, row.light): row for row in comparison.rows}
-    for kind in dict.fromkeys(light.kind for light in comparison.lights):
-        of_kind = sorted(light for light in comparison.lights if light.kind == kind)
-        for part, start in enumerate(range(0, len(of_kind), MOST_COLUMNS), 1):
-            lights = of_kind[start : start + MOST_COLUMNS]
+    for kind, lights in comparison.beside_normal.items():
+        normal = [level for level, light in lights.items() if light.is_neutral]
+        changed, room = [n for n in lights if n not in normal], MOST_COLUMNS - len(normal)
+        for part, start in enumerate(range(0, len(changed), room), 1):
+            levels = sorted(normal + changed[start : start + room])
             rows = [
-                [Cell(name), *(_cell(comparison, found.get((name, n)), RANKING) for n in lights)]
+                [
+                    Cell(name),
+                    *(_cell(comparison, found.get((name, lights[n])), RANKING) for n in levels),
+                ]
                 for name in (row.method for row in comparison.main_rows)
             ]
-            key = f"light-{kind}-{part}" if len(of_kind) > MOST_COLUMNS else f"light-{kind}"
+            key = f"light-{kind}-{part}" if len(changed) > room else f"light-{kind}"
             dataset = titled(comparison.dataset, comparison.subset)
             caption = f"{SHOWN[RANKING].label} on {dataset} against {kind}."
-            yield Table(key, caption, ["Method", *(f"{n.level:g}" for n in lights)], rows)
+            header = [f"{level:g}{' (normal)' * (level in normal)}" for level in levels]
+            yield Table(key, caption, ["Method", *header], rows)
+
+
+def _breakdown(comparison: Comparison, parts: Mapping[str, Sequence[Part]]) -> Table:
+    methods = [row.method for row in comparison.main_rows]
+    groups = [part for each in parts.values() for part in each]
+    columns = [[Cell("Images"), *map(Cell, methods)]]
+    for part in groups:
+        estimates = (part.estimates.get((method, RANKING)) for method in methods)
+        columns.append(
+            [Cell(str(part.images)), *ranked([e and e.value for e in estimates], RANKING)]
+        )
+    caption = " ".join(
+        [
+            f"{SHOWN[RANKING].label} on {titled(comparison.dataset, comparison.subset)} at "
+            f"{light_name(comparison.light)}, by kind of image.",
+            *(f"{TRAITS[trait].label}: {TRAITS[trait].meaning}." for trait in parts),
+        ]
+    )
+    return Table(
+        "breakdown",
+        caption,
+        ["Method", *(part.label for part in groups)],
+        [list(row) for row in zip(*columns, strict=True)],
+        [(TRAITS[trait].label, len(each)) for trait, each in parts.items()],
+    )

@@ -1,10 +1,13 @@
 "use strict";
 
-// A menu shows the parts of its section that carry the chosen value, or all of them.
+// A menu shows the parts of its data set that carry the chosen value, or all of them.
 for (const menu of document.querySelectorAll("[data-choose]")) {
+  const kind = menu.dataset.choose;
+  const within = (selector) => menu.closest("article").querySelectorAll(selector);
   const choose = () => {
-    for (const part of menu.closest("section").querySelectorAll("[data-choice]")) {
-      part.hidden = menu.value !== "" && part.dataset.choice !== menu.value;
+    for (const other of within(`[data-choose=${kind}]`)) other.value = menu.value;
+    for (const part of within(`[data-${kind}]`)) {
+      part.hidden = menu.value !== "" && part.dataset[kind] !== menu.value;
     }
   };
   menu.addEventListener("change", choose);
@@ -39,3 +42,25 @@ for (const entry of document.querySelectorAll(".legend li")) {
   for (const event of ["pointerenter", "focus"]) entry.addEventListener(event, single(true));
   for (const event of ["pointerleave", "blur"]) entry.addEventListener(event, single(false));
 }
+
+// A click enlarges a picture. The arrow keys then go along its row.
+const dialog = document.querySelector("dialog");
+let enlarged;
+const enlarge = (figure) => {
+  if (!figure) return;
+  enlarged = figure;
+  const { naturalWidth, naturalHeight } = figure.querySelector("img") ?? {};
+  dialog.style.setProperty("--shape", naturalWidth / naturalHeight || 1);
+  dialog.replaceChildren(figure.closest(".strip").firstElementChild.cloneNode(true), figure.cloneNode(true));
+  if (!dialog.open) dialog.showModal();
+};
+for (const figure of document.querySelectorAll(".tiles figure:has(img)")) {
+  figure.tabIndex = 0;
+  figure.addEventListener("click", () => enlarge(figure));
+  figure.addEventListener("keydown", (event) => event.key === "Enter" && enlarge(figure));
+}
+dialog.addEventListener("click", () => dialog.close());
+addEventListener("keydown", ({ key }) => {
+  if (dialog.open && key === "ArrowLeft") enlarge(enlarged.previousElementSibling);
+  if (dialog.open && key === "ArrowRight") enlarge(enlarged.nextElementSibling);
+});
