@@ -34,6 +34,7 @@ for _command in (
     runs.status,
     runs.failures,
     runs.report,
+    runs.compare,
     runs.export,
     runs.gc,
     jobs.fit,

@@ -66,6 +66,7 @@ def plan(job: "Job", as_json: AsJson = False) -> int:
         "light",
         "lighting",
         "resolution",
+        "breakdown",
         "save_maps",
         "boxes",
         "crop",

@@ -50,6 +50,18 @@ Stretch = Annotated[
     bool | None,
     Option("--stretch/--no-stretch", help="Stretch each map to its full range before scoring it."),
 ]
+Metrics = Annotated[
+    str | None,
+    Option(
+        metavar="NAMES",
+        help="The metrics of the main table, as s_measure,mae. "
+        "dice, iou, boundary_iou, mba, boundary_f and hce are computed only if named.",
+    ),
+]
+Breakdown = Annotated[
+    bool,
+    Option("--breakdown", help="Also score by number of objects, their place and brightness."),
+]
 
 
 def kinds_option(kinds: Sequence[str]) -> Any:
@@ -145,6 +157,8 @@ def job_from_options(
     resolution: Resolution = None,
     device: Device = None,
     stretch: Stretch = None,
+    metrics: Metrics = None,
+    breakdown: Breakdown = False,
     keep: Annotated[
         str | None, Option(metavar="scores|stages|pixels", help="What to store. [default: stages]")
     ] = None,
@@ -193,6 +207,8 @@ def job_from_options(
         resolution=resolution,
         device=device,
         stretch=stretch,
+        metrics=metrics,
+        breakdown=breakdown or None,
         keep=keep,
         workers=workers,
         scheduler=scheduler,

@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 from flows.cli.options import (
     AsJson,
+    Breakdown,
     Device,
+    Metrics,
     Resolution,
     Stretch,
     chosen_kinds,
@@ -71,11 +73,16 @@ def score(
     masks: Annotated[str, path_option("The folder or zip of masks.")],
     out: Annotated[str | None, path_option("Where to write the tables.")] = None,
     stretch: Stretch = None,
+    metrics: Metrics = None,
+    breakdown: Breakdown = False,
 ) -> int:
     """Score folders of anyone's maps."""
     from flows.commands.score import score_folders
 
-    return print_outcome(*score_folders(maps, masks, out, stretch=stretch is not False))
+    outcome = score_folders(
+        maps, masks, out, stretch=stretch is not False, metrics=metrics or (), breakdown=breakdown
+    )
+    return print_outcome(*outcome)
 
 
 def methods(

@@ -36,7 +36,7 @@ def in_units(size: float) -> str:
 
 def _print_scores(dataset: Mapping[str, Any], details: Mapping[str, Any]) -> None:
     from flows.results.subsets import titled
-    from flows.results.table import score_table
+    from flows.results.table import empty_masks_note, score_table
 
     name = printable(titled(dataset["name"], dataset.get("subset")))
     images, masks = dataset["images"], dataset["masks"]
@@ -44,6 +44,8 @@ def _print_scores(dataset: Mapping[str, Any], details: Mapping[str, Any]) -> Non
         print(f"{name}, maps {'stretched to full range' if details['stretch'] else 'unstretched'}")
         header, rows = score_table(scores)
         print_table(header[1:], (row[1:] for row in rows))
+        if note := empty_masks_note(scores):
+            print(f"{name}: {note}")
     if masks < images:
         print(f"{name}: {images - masks:,} of {images:,} images have no mask, and are not scored.")
 
