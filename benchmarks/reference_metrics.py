@@ -1,4 +1,4 @@
-"""The extra metrics of a uint8 map and mask: by PySODMetrics, or else plainly from their papers."""
+"""The extra metrics of a uint8 map and a boolean mask: by PySODMetrics, or from their papers."""
 
 from collections.abc import Callable
 from functools import partial
@@ -45,17 +45,17 @@ def _cut(measure: Callable[..., float], saliency: np.ndarray, mask: np.ndarray) 
     levels, low, high = np.arange(256) / 255, saliency.min(), saliency.max()
     if low < high:
         levels = (levels - levels[low]) / (levels[high] - levels[low])
-    return measure(saliency >= int(np.argmax(levels > 0.5)), mask > 128)
+    return measure(saliency >= int(np.argmax(levels > 0.5)), mask)
 
 
 def _binary(handler: type, saliency: np.ndarray, mask: np.ndarray) -> float:
     measure = peer.FmeasureV2({"it": handler(False, False, with_binary=True)})
-    measure.step(saliency, mask)
+    measure.step(saliency, mask * np.uint8(255))
     return measure.get_results()["it"]["binary"]
 
 
 def _effort(saliency: np.ndarray, mask: np.ndarray) -> float:
-    (measure := peer.HumanCorrectionEffortMeasure()).step(saliency, mask)
+    (measure := peer.HumanCorrectionEffortMeasure()).step(saliency, mask * np.uint8(255))
     return measure.get_results()["hce"]
 
 

@@ -59,7 +59,7 @@ class Bits(NamedTuple):
 
     def dilated(self, reaches: tuple[int, ...]) -> "Bits":
         """By a shape that extends `reaches[n]` pixels to each side, n rows from its centre."""
-        grown, frame = np.empty_like(self.words), _everything(self.shape)
+        grown, frame = np.empty(self.words.shape, uint64), _everything(self.shape)
         scratch = np.empty((min(reaches[0], 2), self.words.size), uint64)
         _dilate(self.words, frame, _as_array(reaches), scratch, grown)
         return Bits(grown, self.width)
@@ -68,12 +68,18 @@ class Bits(NamedTuple):
         """As for `dilated`. Beyond the picture's edges all counts as set, as in OpenCV."""
         return ~(~self).dilated(reaches)
 
+    def outline(self) -> "Bits":
+        """The set pixels that have a blank one among their eight neighbours in the picture."""
+        result = np.zeros(self.words.shape, uint64)
+        _outline(self.words, _everything(self.shape), result)
+        return Bits(result, self.width)
+
     def rim(self, depth: int) -> "Bits":
         """The set pixels within `depth` king's moves of a blank one, or of the picture's edge."""
         if 2 * depth >= min(self.shape):
             return self
-        result = np.empty_like(self.words)
-        _rim(self.words, depth, np.empty_like(self.words), result)
+        scratch, result = np.empty(self.words.shape, uint64), np.empty(self.words.shape, uint64)
+        _rim(self.words, depth, scratch, result)
         return Bits(result, self.width)
 
 
@@ -156,6 +162,23 @@ def _dilate(words: Array, frame: Array, reaches: Array, scratch: Array, result: 
                     grown[index] |= below[index]
     for index in range(stride):
         grown[index] = grown[size - 1 - index] = 0
+
+
+@kernel
+def _outline(mask: Array, frame: Array, result: Array) -> None:
+    whole, inside, stride = mask.ravel(), frame.ravel(), mask.shape[1]
+    count, line = len(whole) - 2 * stride, result.ravel()[stride:]
+    blank = np.empty(len(whole) + 2, uint64)  # with a spare word at each end
+    blank[0] = blank[-1] = 0
+    for index in range(len(whole)):
+        blank[index + 1] = whole[index] ^ inside[index]
+    middle, below, own = blank[stride:], blank[2 * stride :], whole[stride:]
+    for index in range(count):
+        before = blank[index] | middle[index] | below[index]
+        word = blank[index + 1] | middle[index + 1] | below[index + 1]
+        after = blank[index + 2] | middle[index + 2] | below[index + 2]
+        carried = (before >> uint64(63)) | (after << uint64(63))
+        line[index] = own[index] & (word | (word << uint64(1)) | (word >> uint64(1)) | carried)
 
 
 @kernel

@@ -9,7 +9,6 @@ from saliency_tasks.metrics.thresholds import BETA_SQUARED
 
 RIM_SHARE = 0.02  # of the picture's diagonal
 RADII = 5
-_SQUARE = (1, 1)
 _WITHIN_THREE = (3, 2, 2, 0)
 
 
@@ -58,7 +57,7 @@ def _disc(radius: int) -> tuple[int, ...]:
 
 def outline(mask: Bits) -> tuple[Bits, Bits]:
     """The inner outline, and all that lies within three pixels of it."""
-    line = mask & (~mask).dilated(_SQUARE)
+    line = mask.outline()
     return line, line.dilated(_WITHIN_THREE)
 
 

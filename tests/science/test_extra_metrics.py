@@ -33,7 +33,7 @@ def random_pair(seed, shape):
 
 def assert_equals_references(saliency, mask, metrics=EXTRA_METRICS):
     ours = score(saliency, mask, metrics=metrics)
-    expected = {name: REFERENCES[name](saliency, mask * np.uint8(255)) for name in metrics}
+    expected = {name: REFERENCES[name](saliency, mask) for name in metrics}
     assert {name: ours[name] for name in metrics} == pytest.approx(expected, abs=1e-12)
 
 
