@@ -129,19 +129,23 @@ def eventful(tmp_path_factory):
     root = tmp_path_factory.mktemp("eventful")
     data = write_dataset(root / "data", 6)
     job = {"methods": ["ft", "sr"], "crop": "1:1,16:9", "metrics": "hce", "breakdown": True}
-    run_directly(data, out=root / "out", **job)
+    sets = [data, write_dataset(root / "unlabelled", [7], masks=False)]
+    run_directly(sets, out=root / "out", **job)
     write_dataset(data, [6])
     (data / "masks/0006.png").write_bytes(encode_png(np.zeros((48, 64), np.uint8)))
     (data / "images/broken.png").write_bytes(b"no picture")
-    return report_of(data, root / "out", **job)
+    return report_of(sets, root / "out", **job)
 
 
 @pytest.mark.parametrize("width", [1280, 360])
-def test_failures_reuse_and_optional_scores_show(browser, eventful, width):
+def test_failures_reuse_boxes_crops_and_optional_scores_show(browser, eventful, width):
     with opened(browser, eventful, width) as page:
         assert "broken.png" in page.locator(".cause").inner_text()
         work = page.locator(".work tr", has=page.get_by_text("boxes", exact=True))
-        assert work.locator("td").all_inner_texts()[:2] == ["2", "12"]
+        assert work.locator("td").all_inner_texts()[:2] == ["2", "14"]
+        for label in ("box", "crop 1:1", "crop 16:9"):
+            box = page.locator("#gallery-2").get_by_alt_text(label, exact=True).bounding_box()
+            assert box["width"] > 60 and box["x"] + box["width"] <= width
         assert page.locator(".scores thead th").last.inner_text() == "HCE"
         assert "1 of 7 masks is empty" in page.locator("#scores-1").inner_text()
         traits = page.locator(".breakdown:visible th[colspan]").all_inner_texts()
@@ -222,7 +226,7 @@ def test_without_masks_it_is_a_gallery(browser, tmp_path):
     data = write_dataset(tmp_path / "data", 3, masks=False)
     with opened(browser, report_of(data, tmp_path / "out", methods=["ft"], light=[0.5, 1])) as page:
         assert page.locator("h2").first.inner_text() == "Gallery data"
-        assert page.locator("#gallery-1 img").count() == (3 + 1) * 2
+        assert page.locator("#gallery-1 img").count() == 3 * 4 + 2
         assert "ft" in page.locator(".work th").all_inner_texts()
 
 
