@@ -69,9 +69,10 @@ def test_the_table_joins_runs_and_scores_and_has_dashes(run, scored):
     assert records[0] == {"method": "RC", "A mae": 0, "A n": 5, "B mae": None, "B n": None}
     assert [records[2]["A mae"], records[2]["B mae"]] == list(mae["HS"])
     markdown, latex = to_markdown(table.table()), to_latex(table.table())
-    assert "| RC | **0.000**\N{DAGGER} | \N{EN DASH} |" in markdown
-    assert f"| mine | <ins>{records[3]['A mae']:.3f}</ins> |" in markdown
-    assert r"RC & \textbf{0.000}\rlap{$^\dagger$} & -- \\" in latex
+    assert "| RC | 0.000\N{DAGGER} | \N{EN DASH} |" in markdown
+    assert f"| mine | **{records[3]['A mae']:.3f}** |" in markdown
+    assert f"| HS | <ins>{records[2]['A mae']:.3f}</ins> |" in markdown
+    assert r"RC & 0.000\rlap{$^\dagger$} & -- \\" in latex
     assert "RC is scored on 5 of the 8 images of A." in latex
 
 

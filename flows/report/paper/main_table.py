@@ -12,6 +12,7 @@ from flows.results.subsets import titled
 from saliency_tasks.lighting import Light
 
 PARTLY = "\N{DAGGER}"
+COMPARABLE = 0.99  # a method is ranked if it has this share of the most images that any has
 
 
 class Column(NamedTuple):
@@ -76,8 +77,10 @@ class MainTable:
         for column, title in self.titles.items():
             summaries = self.summaries(column)
             partly = [0 < summary.get("n", 0) < column.masks for summary in summaries]
+            counts = [summary.get("n", 0) for summary in summaries]
+            apart = [at for at, count in enumerate(counts) if count < COMPARABLE * max(counts)]
             for metric in self.metrics:
-                scores = ranked([summary.get(metric) for summary in summaries], metric)
+                scores = ranked([summary.get(metric) for summary in summaries], metric, apart)
                 cells.append(
                     [c._replace(mark=PARTLY * p) for c, p in zip(scores, partly, strict=True)]
                 )

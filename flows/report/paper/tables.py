@@ -33,13 +33,14 @@ class Table:
     symbols: Mapping[str, str] = field(default_factory=dict)  # LaTeX for some of the header
 
 
-def ranked(values: Sequence[float | None], metric: str) -> list[Cell]:
-    """One column. Scores that print alike share their rank."""
+def ranked(values: Sequence[float | None], metric: str, apart: Sequence[int] = ()) -> list[Cell]:
+    """One column. Scores that print alike share their rank, and the rows `apart` have none."""
     words = METRIC_WORDS[metric]
     texts = [words.text(v) if v is not None and isfinite(v) else DASH for v in values]
-    scores = [text for text in texts if text != DASH]
+    rivals = [DASH if row in apart else text for row, text in enumerate(texts)]
+    scores = [text for text in rivals if text != DASH]
     order = sorted(set(scores), key=float, reverse=words.sign > 0) if len(scores) > 1 else []
-    return [Cell(text, text in order[:1], text in order[1:2]) for text in texts]
+    return [Cell(t, r in order[:1], r in order[1:2]) for t, r in zip(texts, rivals, strict=True)]
 
 
 def tables_of(comparison: Comparison, parts: Mapping[str, Sequence[Part]]) -> list[Table]:
