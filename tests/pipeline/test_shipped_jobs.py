@@ -4,6 +4,7 @@ import pytest
 
 from flows.graph.methods import build_methods
 from flows.settings import make_job
+from saliency_tasks.models.model import Trials
 from saliency_tasks.registry import METHODS, method_parameters
 from tests.jobs import run_directly, write_dataset
 from tests.networks import require_backbone
@@ -17,7 +18,7 @@ def test_a_shipped_job_builds_distinct_methods(file, tmp_path):
     for spec in job.methods:
         require_backbone(spec.method)
     assert all(dataset.images.startswith(str(tmp_path)) for dataset in job.datasets)
-    assert len({method.map for method in build_methods(job)}) == len(job.methods)
+    assert len({method.map for method in build_methods(job, Trials())}) == len(job.methods)
 
 
 @pytest.mark.parametrize("name", ["all-methods", "all-lights"])
