@@ -56,8 +56,10 @@ def test_a_grey_profile_applies_to_photographs_and_not_to_maps(pixels):
 
 
 def test_cmyk_follows_its_profile():
-    """In this press, any ink only darkens the paper, to a lightness of 50."""
-    corners = b"".join(bytes([128 if inks else 255, 128, 128]) for inks in range(16))
+    """In this press, the coloured inks only darken the paper, to a lightness of 50."""
+    corners = b"".join(
+        bytes([0 if inks & 1 else 128 if inks else 255, 128, 128]) for inks in range(16)
+    )
     ramp, identity = bytes(range(256)), np.eye(3, dtype=int).ravel() << 16
     table = struct.pack(">4s4x3Bx9i", b"mft1", 4, 3, 2, *identity) + 4 * ramp + corners + 3 * ramp
     cyan = Image.new("CMYK", (16, 16), (255, 0, 0, 0))

@@ -7,9 +7,11 @@ import os
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from flows import report_runs
@@ -228,6 +230,31 @@ def test_without_masks_it_is_a_gallery(browser, tmp_path):
         assert page.locator("h2").first.inner_text() == "Gallery data"
         assert page.locator("#gallery-1 img").count() == 3 * 4 + 2
         assert "ft" in page.locator(".work th").all_inner_texts()
+
+
+def test_the_least_confident_come_first_with_their_boxes_crops_and_cutouts(browser, tmp_path):
+    data = write_dataset(tmp_path / "data", 8, masks=False)
+    Image.new("RGB", (64, 48), "grey").save(data / "images/wall.png")
+    report = report_of(data, tmp_path / "out", crop="1:1,16:9")
+    table = open_run(tmp_path / "out").boxes.query("box == 'object'")
+    least = table.sort_values("confidence", kind="stable")[:6]
+    with opened(browser, report, 360) as page:
+        strips = page.locator("h3:has-text('Least confident') + div .strip")
+        assert strips.locator("p > b:first-child").all_inner_texts() == list(least.image)
+        assert strips.locator("p > b:last-child").all_inner_texts() == [
+            f"confidence {row.confidence:.2f}" if row.found else "no object found"
+            for row in least.itertuples()
+        ]
+        tiles = {
+            tile.get_attribute("alt"): np.asarray(Image.open(urlopen(tile.get_attribute("src"))))
+            for tile in strips.last.locator("img").all()
+        }
+    assert list(tiles) == ["box", "crop 1:1", "crop 16:9", "cut-out", "neural"]
+    assert [tiles[name].shape[:2] for name in ("crop 1:1", "crop 16:9")] == [(48, 48), (36, 64)]
+    box = least.iloc[-1]
+    red, _, blue = tiles["box"][box.y0, (box.x0 + box.x1) // 2].tolist()
+    assert red > 150 and red > blue + 40  # yellow
+    assert tiles["cut-out"][1, 1].min() > 190  # where the photograph is dark
 
 
 def test_one_image_one_method_one_light(browser, tmp_path):

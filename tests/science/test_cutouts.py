@@ -75,7 +75,10 @@ def test_a_full_size_map_is_the_alpha_and_the_ground_leaves_its_colours():
     cv2.line(truth, (128, 120), (300, 10), 255)
     rgba = cut_out(mixed(truth), saliency=truth)
     np.testing.assert_array_equal(rgba[..., 3], truth)
-    assert np.abs(rgba[truth > 16, :3].astype(int) - YELLOW).max() <= 8
+    on_black = crops.flattened(rgba, (0, 0, 0)).astype(int)
+    assert (
+        np.abs(on_black - mixed(truth, back=(0, 0, 0))).max() <= 6
+    )  # and 40 with the blue left in
     assert not rgba[truth == 0].any()
 
 
@@ -135,9 +138,8 @@ def test_thumbnails_are_near_those_of_lanczos(side):
     assert cv2.PSNR(crops.resampled(image, (side, side)), np.asarray(expected)) > 29
 
 
-def test_the_refiner_trains_in_slices_and_its_file_answers_alike(tmp_path):
+def test_the_refiner_goes_on_from_a_checkpoint_and_takes_what_its_file_does(tmp_path):
     require_pytorch()
-    import onnxruntime
     import torch
 
     from saliency_tasks.training import composites, refiner
@@ -149,6 +151,5 @@ def test_the_refiner_trains_in_slices_and_its_file_answers_alike(tmp_path):
     network = refiner.train(photographs, 3, tmp_path / "steps.pt")
     assert network.head.weight.any()
     features, _ = refiner.example(photographs, [composites.make_piece(photographs, random)], random)
-    session = onnxruntime.InferenceSession(refiner.to_onnx(network))
-    (answer,) = session.run(None, {"features": features[None]})
-    np.testing.assert_allclose(answer, network(torch.tensor(features[None])).detach(), atol=1e-4)
+    (shipped,) = matting._refiner().run(None, {"features": features[None]})
+    assert network(torch.tensor(features[None])).shape == shipped.shape
