@@ -13,7 +13,7 @@ Between = tuple[int, int, np.float32]
 
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 _SHARES = np.arange(256, dtype=np.float32) / 255
-_SURE, _LIKELY = _SHARES**8, 0.02 * _SHARES**4 + 1e-6 * _SHARES
+_SURE, _LIKELY = _SHARES**32, 0.2 * _SHARES**32 + 1e-6 * _SHARES
 _BORROWED = 0.1  # the weight of what a coarser level of the pyramid says
 
 

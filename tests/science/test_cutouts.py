@@ -76,9 +76,7 @@ def test_a_full_size_map_is_the_alpha_and_the_ground_leaves_its_colours():
     rgba = cut_out(mixed(truth), saliency=truth)
     np.testing.assert_array_equal(rgba[..., 3], truth)
     on_black = crops.flattened(rgba, (0, 0, 0)).astype(int)
-    assert (
-        np.abs(on_black - mixed(truth, back=(0, 0, 0))).max() <= 6
-    )  # and 40 with the blue left in
+    assert np.abs(on_black - mixed(truth, back=(0, 0, 0))).max() <= 6
     assert not rgba[truth == 0].any()
 
 
