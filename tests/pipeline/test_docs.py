@@ -32,7 +32,7 @@ def test_the_readme_runs_as_written(tmp_path, running_prefect):
     runs = tmp_path / "runs"
     assert "not a benchmark" in (runs / "demo/report.html").read_text()
     assert len(list(runs.glob("a/exports/cutouts/*/1/*.png"))) == 48
-    assert (runs / "maps/cat-grass.png").exists()
+    assert (runs / "cut/cat-grass.png").exists()
     assert summary_of(runs / "a")["computed"] == {}
 
 
