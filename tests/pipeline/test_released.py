@@ -80,7 +80,9 @@ def test_its_store_gives_the_same_results_with_only_the_boxes_computed_again():
     assert run_directly("data", **JOB, save_maps=True).details["computed"].keys() <= {"save"}
     np.testing.assert_equal(pictures("run/maps"), maps)
     assert exit_status(["export", "run", "-w", "masks", "-w", "cutouts"]) == 0
-    assert pictures("run/exports/cutouts").keys() == maps.keys()
+    cutouts = Path("run/exports/cutouts")
+    found = {name for name, mask in pictures("run/exports/masks").items() if mask.any()}
+    assert {path.relative_to(cutouts) for path in cutouts.rglob("*.png")} == found
 
 
 def test_its_weights_give_the_same_maps():
