@@ -97,7 +97,7 @@ def is_lit(stage: Stage) -> bool:
 def light_keys(lights: Sequence[Light], editions: Mapping[Light, str]) -> Keys:
     """A light is in no recipe, so its edition goes into its key."""
     labels = (f"{light.label} {editions.get(light, '')}".strip() for light in lights)
-    return np.array([digest_of(label.encode())[:8] for label in labels], "S8")
+    return np.array([hashlib.sha256(label.encode()).digest()[:8] for label in labels], "S8")
 
 
 def keys_of(stage: Stage, parts: Mapping[str, Keys], rows: np.ndarray, lights: np.ndarray) -> Keys:

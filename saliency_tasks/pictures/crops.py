@@ -10,7 +10,7 @@ from saliency_tasks.pictures.style import Colour
 
 WHITE = (255, 255, 255)
 LEAST_HALVED = 1.3  # a smaller reduction hardly aliases, and is sharper without halving
-MOST_PIXELS = 480_000_000  # of a padded picture
+MOST_PIXELS = 240_000_000  # of a padded picture
 
 
 def inside(picture: Array, box: Box, fill: tuple[int, ...]) -> Array:

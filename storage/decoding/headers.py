@@ -69,8 +69,8 @@ def open_picture(data: bytes) -> ImageFile:
 
 def orientation(picture: Image.Image) -> int:
     """The EXIF orientation that is left to apply. The TIFF and HEIC decoders apply their own."""
-    found = _exif(picture).get(ExifTags.Base.Orientation)
-    return found if found in TURNS and picture.format not in ("TIFF", "HEIF") else 1
+    found = _exif(picture).get(ExifTags.Base.Orientation, 1)
+    return int(found) if found in TURNS and picture.format not in ("TIFF", "HEIF") else 1
 
 
 def print_resolution(picture: Any) -> tuple[float, float] | None:
@@ -91,13 +91,15 @@ def print_resolution(picture: Any) -> tuple[float, float] | None:
     return (down, across) if tags.get(tag.Orientation) in (5, 6, 7, 8) else (across, down)
 
 
-def _exif(picture: Image.Image) -> Image.Exif:
-    exif = Image.Exif()
+def _exif(picture: Image.Image) -> dict[int, Any]:
+    """Only the tags that we use."""
+    exif, tag = Image.Exif(), ExifTags.Base
+    used = tag.Orientation, tag.XResolution, tag.YResolution, tag.ResolutionUnit
     try:
         exif.load(picture.info.get("exif") or b"")
+        return {key: exif[key] for key in used if key in exif}
     except (SyntaxError, ValueError, struct.error):  # viewers show such a picture as it is stored
-        return Image.Exif()
-    return exif
+        return {}
 
 
 @contextmanager

@@ -52,18 +52,18 @@ def table(out, name):
 
 def test_partitions_change_no_output(divide):
     one = run_directly("data", out="one", **JOB)
-    export_run("one", ["cutouts"], crop="2:1")
+    export_run("one", ["cutouts", "crops"], crop="2:1")
     divide(2)
     plan = describe_plan(make_job("data", out="many", **JOB))
     many = run_directly("data", out="many", report=True, **JOB)
-    export_run("many", ["cutouts"], crop="2:1")
+    export_run("many", ["cutouts", "crops"], crop="2:1")
     assert (one.details["partitions"], many.details["partitions"]) == (1, 16)
-    for key in ("images", "failed", "scores", "datasets", "computed"):
+    for key in ("images", "failed", "scores", "datasets", "computed", "confidence"):
         assert many.details[key] == one.details[key]
     assert plan["computed"] == many.details["computed"]
     for name in ("scores", "curves", "boxes", "images", "failures", "exports/boxes"):
         assert_frame_equal(table("many", name), table("one", name), check_exact=True)
-    for folder in ("maps", "exports/cutouts"):
+    for folder in ("maps", "exports/cutouts", "exports/crops"):
         assert contents(f"many/{folder}") == contents(f"one/{folder}")
     listed = pandas.read_parquet("many/images.parquet").image
     assert list(listed[many.failures.row]) == list(many.failures.image)
