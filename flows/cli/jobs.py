@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from flows.cli.options import STYLE_OPTIONS, AsJson, path_option, takes_job
+from flows.cli.options import (
+    STYLE_OPTIONS,
+    AsJson,
+    Crop,
+    Export,
+    path_option,
+    takes_job,
+    takes_style,
+)
 from flows.cli.printing import in_units, print_json, print_outcome, print_table
 from flows.cli.status import DONE
 from saliency_tasks.registry import DEFAULT_METHOD
@@ -132,6 +140,7 @@ def _work(details: Mapping[str, Any]) -> str:
     return f"Computed {counted(details['computed'])}{reused}"
 
 
+@takes_style
 def serve(
     job_file: Annotated[str, Argument(metavar="JOB.toml", help="Each run reads it anew.")],
     cron: Annotated[str, Option(metavar="SCHEDULE", help="Such as '0 2 * * *', for 02:00 daily.")],
@@ -143,11 +152,21 @@ def serve(
     state: Annotated[
         str | None, path_option("For Prefect's database. [default: in ~/.local/state/saliency]")
     ] = None,
+    export: Export = None,
+    crop: Crop = None,
+    **style: Any,
 ) -> None:
     """Run a job on a schedule, with a Prefect server of its own unless your settings name one."""
     from flows.commands.console import ConsoleProgress
     from flows.commands.serve import serve
 
+    given = {"export": export or None, "crop": crop, **style}
     serve(
-        job_file, cron=cron, timezone=timezone, port=port, state=state, progress=ConsoleProgress()
+        job_file,
+        cron=cron,
+        timezone=timezone,
+        port=port,
+        state=state,
+        progress=ConsoleProgress(),
+        overrides={key: value for key, value in given.items() if value is not None},
     )

@@ -43,6 +43,10 @@ Resolution = Annotated[
 Device = Annotated[
     str | None, Option(metavar="auto|cpu|cuda", help="Where networks run. [default: auto]")
 ]
+Export = Annotated[
+    list[str] | None,
+    Option(metavar="KIND,...", help="Also write cutouts, crops, thumbnails, masks..."),
+]
 Prune = Annotated[
     bool, Option("--prune", help="Remove the pictures of images that have left the data set.")
 ]
@@ -148,10 +152,7 @@ def job_from_options(
     save_maps: Annotated[bool, Option("--save-maps", help="Write the maps as PNG files.")] = False,
     boxes: Annotated[bool, Option("--boxes", help="Write each salient object's box.")] = False,
     crop: Crop = None,
-    export: Annotated[
-        list[str] | None,
-        Option(metavar="KIND,...", help="Also write cutouts, crops, thumbnails, masks..."),
-    ] = None,
+    export: Export = None,
     prune: Prune = False,
     limit: Annotated[int | None, Option(metavar="N", help="Only each data set's first N.")] = None,
     resolution: Resolution = None,

@@ -27,7 +27,7 @@ from flows.commands.job_run import JobRun
 from flows.engine.progress import Listener
 from flows.errors import BadSettings, RunFailed
 from flows.orchestration.client import connected, retried_statuses, users_api
-from flows.orchestration.flow import JOB_VARIABLE
+from flows.orchestration.flow import JOB_VARIABLE, OVERRIDES_VARIABLE
 from flows.orchestration.server import OwnServer, listen, own_environment
 from flows.settings import load_job
 from storage.folder import absolute
@@ -46,8 +46,9 @@ def serve(
     port: int | None,
     state: str | None,
     progress: Listener,
+    overrides: Mapping[str, object],
 ) -> NoReturn:
-    """Serve until interrupted. Each run reads the job file anew."""
+    """Serve until interrupted. Each run reads the job file anew, and applies the `overrides`."""
     job_file = absolute(job_file)
     if not job_file.lower().endswith(".toml"):
         raise BadSettings(f"{job_file} is not a job file: give a .toml, such as a run's job.toml")
@@ -56,7 +57,7 @@ def serve(
         raise BadSettings(
             "--port and --state are for a server of our own: set PREFECT_API_URL to nothing"
         )
-    JobRun(load_job(job_file), [progress])  # checks the job
+    JobRun(load_job(job_file, **overrides), [progress])  # checks the job
     shown = without_secrets(job_file)
     name = _deployment_name(shown)
     interrupts.lift_time_limit()
@@ -74,7 +75,7 @@ def serve(
             environment["PREFECT_HOME"] = str(home)
             progress.note(f"Prefect's database: {home}")
             progress.note(f"The UI's password is in {home / PASSWORD_FILE}")
-        environment[JOB_VARIABLE] = job_file
+        environment |= {JOB_VARIABLE: job_file, OVERRIDES_VARIABLE: json.dumps(overrides)}
         schedule = {"name": name, "job_file": shown, "cron": cron, "timezone": timezone}
         runner = stack.enter_context(_runner(schedule | {"own_server": not api}, environment))
         if not (page := runner.stdout and runner.stdout.readline().strip()):

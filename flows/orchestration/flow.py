@@ -1,5 +1,6 @@
 """The Prefect flow: a task for each partition, which drives Dask. A task costs 0.1 s."""
 
+import json
 import logging
 import os
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from storage.folder.redaction import without_secrets
 Value = TypeVar("Value")
 
 JOB_VARIABLE = "SALIENCY_JOB"
+OVERRIDES_VARIABLE = "SALIENCY_JOB_OVERRIDES"  # the options of `serve`, as JSON
 RETRIES = 2
 
 
@@ -68,10 +70,11 @@ def run_job_file(job_file: str) -> dict[str, Any]:
 
     Prefect shows parameters. So give a URL without its secret, and set `SALIENCY_JOB` to all of it.
     """
+    overrides = {}
     if without_secrets(whole := os.environ.get(JOB_VARIABLE, "")) == job_file:
-        job_file = whole
+        job_file, overrides = whole, json.loads(os.environ.get(OVERRIDES_VARIABLE, "{}"))
     try:
-        with JobRun(load_job(job_file), [FlowProgress()]) as job_run:
+        with JobRun(load_job(job_file, **overrides), [FlowProgress()]) as job_run:
             logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would drown the log
             job_run.warm_up()
             details = run_steps(job_run).details

@@ -43,8 +43,8 @@ def home(tmp_path, monkeypatch):
 
 
 @contextmanager
-def serving(home, cron, *, job=None, users_password=None):
-    command = [*SALIENCY, "serve", job or home / "job.toml", "--cron", cron]
+def serving(home, cron, *arguments, job=None, users_password=None):
+    command = [*SALIENCY, "serve", job or home / "job.toml", "--cron", cron, *arguments]
     command += [] if users_password else ["--port", 0]
     (temporary := home / "tmp").mkdir(exist_ok=True)
     options = {"env": {"TMPDIR": temporary}, "stdout": subprocess.PIPE, "text": True}
@@ -89,7 +89,7 @@ def release(home):
 
 def test_a_schedule_computes_only_new_images_and_never_overlaps(home):
     (home / "hold").touch()
-    with serving(home, EVERY_FOUR_SECONDS) as serve:
+    with serving(home, EVERY_FOUR_SECONDS, "--export", "thumbnails", "--size", "8x6") as serve:
         held_worker(home)
         write_dataset(home / "data", range(4, 7))  # the first run has listed its files by now
         with (home / "job.toml").open("a") as job:
@@ -108,6 +108,7 @@ def test_a_schedule_computes_only_new_images_and_never_overlaps(home):
             assert re.search(rf"\bpredict {computed}\b", table["description"])
             assert json.loads(table["data"])[0]["scored"] == f"{images}/{images}"
         assert len(list((home / "out/maps").rglob("*.png"))) == 7  # the edited job file counted
+        assert len(list(home.glob("out/exports/thumbnails/*/8x6/1/*.jpg"))) == 7
 
         family = serve.process.children(recursive=True)
         serve.process.send_signal(signal.SIGINT)
