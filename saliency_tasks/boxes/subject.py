@@ -10,7 +10,8 @@ from saliency_tasks.arrays import Array, Map, Mask, shrink
 
 LEAST_PART = 0.1  # of the largest part's area; anything smaller is a speck
 LEAST_CONTRAST = 0.125 * 255
-SURE, POSSIBLE = 250, 5  # levels above which a pixel is so
+SURE, POSSIBLE = 250, 5  # levels
+USUAL_WIDTH, WIDTH_POWER = 4, 0.4  # of the band of doubt, in pixels; fitted on DUTS-TR
 
 
 class Box(NamedTuple):
@@ -42,9 +43,17 @@ class Subject:
 
     @property
     def confidence(self) -> float:
-        """Of the pixels that may be the object, the share that surely are. 0 with no object."""
-        sure, possible = (np.count_nonzero(self.saliency > level) for level in (SURE, POSSIBLE))
-        return float(sure / possible) if self.found else 0.0
+        """Of the pixels that may be the object, the share that surely are. 0 with no object.
+
+        Any outline has a thin band of doubt, so doubt counts for more the wider it lies.
+        """
+        if not self.found:
+            return 0.0
+        sure = np.count_nonzero(self.saliency >= max(SURE, self.saliency.max()))
+        possible, mask = np.count_nonzero(self.saliency > POSSIBLE), self.mask.view(np.uint8)
+        outline = np.count_nonzero(cv2.dilate(mask, np.ones((3, 3), np.uint8)) != mask)
+        width = (possible - sure) / outline
+        return float((sure / possible) ** ((width / USUAL_WIDTH) ** WIDTH_POWER))
 
     @property
     def area(self) -> float:

@@ -130,7 +130,9 @@ def test_kept_is_the_share_of_the_object_inside_each_crop():
 def test_confidence_falls_as_a_map_hedges():
     sure = drawn((50, 60, 170, 200))
     hedging = np.maximum(sure, drawn((170, 60, 290, 200)) // 3)
-    assert [confidence(each) for each in (sure, hedging, NOISE)] == [1, 0.5, 0]
+    soft = cv2.blur(sure, (3, 3))
+    assert confidence(sure) == 1 > confidence(soft) > 0.9
+    assert 0.5 > confidence(hedging) > 0 == confidence(NOISE) == confidence(sure // 2)
 
 
 @pytest.mark.parametrize("ground", ["wall", "brick", "grass", "gravel"])
