@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from saliency_tasks.arrays import Array, Image, Map, Mask, read_only, resize
+from saliency_tasks.arrays import Array, Image, Map, Mask, read_only, resize, shrink_to
 from saliency_tasks.kernel import reordering_kernel
 from saliency_tasks.models.onnx import open_session
 from saliency_tasks.pictures.colours import (
@@ -32,6 +32,7 @@ FEATURES = 32
 FIRST_SIDE = 1024
 MOST_ENLARGEMENT = 5  # between two passes
 STEP, LONGEST_STRIP = 8, 1024  # pixels; the network reduces by the first
+MOST_CELLS = 640  # of local colours along a side; a large photograph needs no more
 HAZE = 0.02  # an alpha this near to 0 or 1 becomes that
 
 
@@ -75,7 +76,9 @@ def refine(image: Image, rough: Map) -> tuple[Map, Colours | None]:
 def _refined(image: Image, image_cells: Image, given: Map, settings: Pass) -> tuple[Map, Colours]:
     image, rough = read_only(image), read_only(resize(given, image.shape))
     cells, (reach, strip_height, context) = in_cells(rough), settings
-    colours, freedom = local_colours(image_cells, cells), _near_edge(cells, reach // CELL)
+    freedom, coarser = _near_edge(cells, reach // CELL), max(cells.shape) // MOST_CELLS + 1
+    shape = -(-cells.shape[0] // coarser), -(-cells.shape[1] // coarser)
+    colours = local_colours(shrink_to(image_cells, shape), shrink_to(cells, shape))
     alpha = rough.copy()
     for top, left, height, width in _strips(freedom, strip_height, 2 * context):
         features = np.empty((1, FEATURES, height // 2 + context, width // 2 + context), np.float32)
