@@ -318,7 +318,7 @@ def test_data_sets_of_one_name_get_folders_of_their_own(command, tmp_path, monke
     for number, (client, out) in enumerate(clients.items()):
         assert list(contents(f"runs/{out}/maps/ft/1")) == [f"000{number}.png"]
         command(f"gc runs/{out}")
-        assert "Computed nothing" in command(f"run {client}/photos/images -m ft --save-maps")
+        assert "Computed 0 maps" in command(f"run {client}/photos/images -m ft --save-maps")
     assert len(list(Path("runs").iterdir())) == 2
     Path("each.toml").write_text('images = "photos"\nmethods = "ft"')
     for client in clients:
