@@ -51,7 +51,7 @@ Departed: TypeAlias = Literal["count", "remove"] | None
 _DEPTHS = {RELIT: 1, "crops": 3, "thumbnails": 3}  # of the folders above an image's name, if not 2
 _DEPARTED = "of images that have left the data set"
 _KEPT = {
-    "changed": ("changed by someone else", "Delete one to renew it"),
+    "changed": ("changed by someone else", "Move one away to renew it"),
     "failed": ("of images that now fail", "Such pictures may be outdated"),
     "departed": (_DEPARTED, "--prune removes such pictures"),
     "unpruned": (_DEPARTED, "Someone else has changed such pictures"),
