@@ -3,7 +3,7 @@
 import ctypes
 import platform
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 """A worker's environment. Dask runs the tasks in parallel, so its libraries need no threads."""
 
@@ -23,8 +23,8 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """For the driver: glibc would otherwise keep the memory of its large temporary arrays."""
-    _configure_malloc({_MMAP_THRESHOLD: 512 << 10})
+    """For the driver: glibc would otherwise keep what it frees, and apart for each thread."""
+    _configure_malloc({_MMAP_THRESHOLD: 512 << 10, _ARENA_MAX: 1})
 
 
 def _configure_malloc(settings: dict[int, int]) -> None:
