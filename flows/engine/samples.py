@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from posixpath import splitext
+from string import ascii_lowercase
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flows.graph.sources import DIGEST_BYTES, File
-from storage.arrow import take, to_flags
+from flows.graph.sources import DIGEST_BYTES, File, digest_of
+from storage.arrow import Column, from_texts, take, to_flags
 from storage.cache import Keys
 from storage.cache.records import join_keys
 from storage.folder.inputs import WITNESSES
 from storage.folder.redaction import without_secrets
+from storage.folder.shards import Member
 from storage.parts import places_of
 
 FILE_COLUMNS = np.dtype(
@@ -75,6 +77,7 @@ class Samples:
     datasets: np.ndarray  # each row's index in `dataset_names`
     places: np.ndarray  # see `storage.parts`
     files: dict[str, Files]
+    ids: pa.ChunkedArray | None = None  # unless no data set of the job has any
 
     def __len__(self) -> int:
         return len(self.datasets)
@@ -90,6 +93,7 @@ class Samples:
             datasets=self.datasets[rows],
             places=self.places[rows],
             files=files,
+            ids=None if self.ids is None else take(self.ids, rows),
         )
 
     @property
@@ -100,6 +104,23 @@ class Samples:
     def is_new(self) -> np.ndarray:
         """The rows that have a file which is still to be read."""
         return np.any([files.columns["is_new"] for files in self.files.values()], axis=0)
+
+    def labels(self, rows: np.ndarray) -> dict[str, Column]:
+        """The columns that say which image a row of a table is about."""
+        return {
+            "dataset": from_texts(self.dataset_names, self.datasets[rows]),
+            "image": take(self.names, rows),
+            **({} if self.ids is None else {"id": take(self.ids, rows)}),
+        }
+
+    def reading_order(self) -> np.ndarray:
+        """For each sample in a shard, its rank by shard and position. For any other, zero."""
+        ranks = np.zeros(len(self), int)
+        if pc.any(pc.match_substring(self.own.urls, "!/")).as_py():
+            members = enumerate(Member.at(url or "") for url in self.own.urls.to_pylist())
+            rows = [row for _, row in sorted((m[:2], row) for row, m in members if m)]
+            ranks[rows] = np.arange(1, len(rows) + 1)
+        return ranks
 
     def output_names(self, *, in_place: bool) -> list[str]:
         """Each one's relative path without its extension, which stays where two would collide.
@@ -118,7 +139,11 @@ class Samples:
         # Without regard to case, since the outputs may land on a disk that has none.
         taken = Counter(map(str.casefold, chain(stems, paths)))
         pairs = zip(paths, stems, strict=True)
-        return [path if taken[stem.casefold()] > 1 else stem for path, stem in pairs]
+        names = [path if taken[stem.casefold()] > 1 else stem for path, stem in pairs]
+        if self.ids is None:
+            return names
+        taken = Counter(map(str.casefold, names))  # ids such as "aB" and "Ab" are common
+        return [name + _ending(name) if taken[name.casefold()] > 1 else name for name in names]
 
     def is_unreadable(self, rows: list[int]) -> np.ndarray:
         """Whether one of each row's files was read in vain."""
@@ -146,3 +171,8 @@ class Samples:
             columns["digest"][is_new], columns["is_new"] = columns["stamp"][is_new], False
             columns["size"][is_new] = np.broadcast_to(sizes, (len(self), 2))[is_new]
         return replace(self, files=files)
+
+
+def _ending(name: str) -> str:
+    """A hash in the form of an extension, which leaves a name's place as it is."""
+    return "." + "".join(ascii_lowercase[byte % 26] for byte in digest_of(name.encode())[:4])

@@ -16,7 +16,9 @@ from flows.graph.sources import MASK_FILE
 from flows.results.layout import FAILURES_FILE, IMAGES_FILE
 from flows.settings.job import READY_MAPS, Job
 from storage.arrow import from_numpy, from_texts, to_fixed_bytes, to_numbers
-from storage.datasets.manifest import is_manifest, located_rows
+from storage.datasets import Source
+from storage.datasets.manifest import ManifestWalk
+from storage.datasets.shards import ShardWalk
 from storage.errors import BadInput, StorageFault
 from storage.folder.archive import split_member
 from storage.folder.redaction import without_secrets
@@ -45,10 +47,7 @@ class Inventory(Output):
 
 def _images_table(samples: Samples) -> pa.Table:
     """For each source, its file's path, hash and size: the way from a name to the store's keys."""
-    columns = {
-        "dataset": from_texts(samples.dataset_names, samples.datasets),
-        "image": samples.names,
-    }
+    columns = samples.labels(np.arange(len(samples)))
     for name, files in samples.files.items():
         if pc.any(pc.match_substring(urls := files.urls, "://")).as_py():
             urls = from_texts(url and without_secrets(url) for url in urls.to_pylist())
@@ -68,8 +67,9 @@ def read_partition(
     """
     datasets = to_numbers(pc.index_in(images["dataset"], from_texts(dataset_names)), np.int16)
     names = images["image"].to_pylist()
-    samples = Samples(images["image"], dataset_names, datasets, places_of(names), {})
-    for column in images.column_names[2::4]:
+    ids = images["id"] if "id" in images.column_names else None
+    samples = Samples(images["image"], dataset_names, datasets, places_of(names), {}, ids)
+    for column in (name for name in images.column_names if name.endswith("_path")):
         name, columns = column.removesuffix("_path"), np.zeros(len(images), FILE_COLUMNS)
         files = samples.files[name] = Files(name, images[column], columns)
         files.digests[:] = to_fixed_bytes(images[f"{name}_hash"])
@@ -114,7 +114,11 @@ class Links:
         for spec in self._job.methods:
             if spec.method == READY_MAPS:
                 given += (maps_of(spec, name) for name in self._dataset_names)
-        for manifest in list(filter(is_manifest, given)):
+        for data in self._job.datasets:
             with suppress(BadInput, StorageFault):
-                given += (cell for row in located_rows(manifest) for cell in (row.image, row.mask))
+                walk = Source(data.images, columns=data.columns).walks()["image"]
+                if isinstance(walk, ShardWalk):
+                    given += (shard.url for shard in walk.shards)
+                elif isinstance(walk, ManifestWalk):
+                    given += (cell for row in walk for cell in (row.image, row.mask))
         return {without_secrets(file): file for file, _ in map(split_member, given)}

@@ -44,8 +44,8 @@ from saliency_tasks.stage import Stage
 from storage.arrow import from_texts, to_flags
 from storage.cache import Store
 from storage.folder import Entry, Folder, stat_file
-from storage.folder.archive import RangeReader
 from storage.folder.entry import Replaced
+from storage.folder.ranges import RangeReader
 from storage.outputs.ledger import digest_of_file, hashed
 from storage.parts import all_parts, parts_holding, places_of
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any, ClassVar, NamedTuple
 from zlib import crc32
 
@@ -16,9 +17,15 @@ from storage.folder.locations import is_http, is_url, split_name, without_query
 from storage.folder.redaction import without_secrets
 
 OUTPUT_MARKER = ".saliency-output"
+RECORDS = ".saliency"  # the subfolder of an output folder that holds what we know about it
 _UNREMARKABLE = {  # extensions that are left out without a note
     *("db", "ini", "txt", "md", "html", "csv", "json", "xml", "toml", "lst", "mat", "parquet")
 }
+_MOST_LISTERS = 16  # each reads every name, so more would gain little
+
+
+class TooManyFiles(Exception):
+    """A source is too large to scan in one piece. See `sources.split`."""
 
 
 class File(NamedTuple):
@@ -54,15 +61,20 @@ class Walk:
     outputs: set[str] = field(default_factory=set)
     findings: Findings = field(default_factory=Findings)
     archives: list[Entry] = field(default_factory=list)
+    is_cut_short: bool = False
 
     def __post_init__(self) -> None:
         self.url = Folder(self.url).url
         self.root = self.url.rstrip("/") + "/"
+        self._parts: list[Entry] = []
+        self._runs: set[str] = set()  # output folders, whose tables are no data
+        self._begun: Iterator[Any] | None = None
 
     def shares(self, count: int) -> list["Walk"]:
         """Walks that can go at once, and add up to this one. Only a disk's folder has several."""
         if not os.path.isdir(self.url):  # noqa: PTH112
-            return [self]
+            return [Walk(self.url, self.exclude)]
+        count = min(count, _MOST_LISTERS)
         return [Walk(self.url, self.exclude, (number, count)) for number in range(count)]
 
     def __add__(self, other: "Walk") -> "Walk":
@@ -72,6 +84,10 @@ class Walk:
         )
 
     def __iter__(self) -> Iterator[Any]:
+        begun, self._begun = self._begun, None
+        return begun or self._files()
+
+    def _files(self) -> Iterator[File]:
         url = self.url
         if (file := _file_at(url)) is None:
             yield from self._folder()
@@ -90,6 +106,13 @@ class Walk:
 
     def location(self, entry: Any) -> str:
         return self.root + entry.path
+
+    def parts(self) -> list[Entry]:
+        """Its tar and Parquet files, if it has no pictures. Else it goes on from the first."""
+        first = list(islice(rest := self._files(), 1))
+        self._begun = chain(first, rest)
+        ours = self.outputs | self._runs
+        return [] if first else [e for e in self._parts if ours.isdisjoint(_ancestors(e.name))]
 
     def kept(self, files: Files, poll: Poll) -> Files:
         """Some of its files, less earlier outputs and members of zips that lie unpacked."""
@@ -134,8 +157,11 @@ class Walk:
                 yield self._file(prefix + entry.name, entry)
             elif ending == "zip" and "!/" not in self.root + prefix:
                 self.archives.append(entry)
-            elif ending not in _UNREMARKABLE and entry.size:
-                self.findings.extensions[ending] += 1
+            else:
+                if ending in ("tar", "parquet") and "!/" not in self.root + prefix:
+                    self._parts.append(entry)
+                if ending not in _UNREMARKABLE and entry.size:
+                    self.findings.extensions[ending] += 1
 
     def _folder(self) -> Iterator[File]:
         local = not is_url(self.root)
@@ -144,6 +170,8 @@ class Walk:
 
         def skip(subfolder: str) -> bool:
             path = self.root + subfolder
+            if subfolder.endswith(f"/{RECORDS}"):
+                self._runs.add(subfolder.removesuffix(RECORDS))
             return (
                 words.is_stray(subfolder.rpartition("/")[2])
                 or real(path) in excluded

@@ -1,15 +1,20 @@
 """A manifest as a listing: the files that it names, with their sizes and stamps."""
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress, islice
+from operator import attrgetter
+from typing import Any, ClassVar
 from unicodedata import normalize
 
 from storage.datasets import words
+from storage.datasets.columns import Columns
 from storage.datasets.folders import File, Files, Walk
-from storage.datasets.manifest_formats import MANIFEST_EXTENSIONS, Row, manifest_rows
+from storage.datasets.manifest_formats import Row, parquet_rows, text_rows
+from storage.datasets.parts import Part, pattern_start
 from storage.datasets.poll import Poll
 from storage.errors import AccessRefused, BadInput, StorageFault, Unavailable
 from storage.folder import Entry, Folder, absolute, read_file
@@ -24,6 +29,7 @@ from storage.folder.locations import (
     without_query,
 )
 from storage.folder.redaction import short_hash, tokens_of, with_secrets, without_secrets
+from storage.folder.shards import is_parquet
 from storage.overlap import overlapped
 
 PRIVATE_LINKS = "# The secrets of these links are kept in the home folder of their user.\n"
@@ -33,53 +39,74 @@ _PAGE = 1000
 _LISTED_PER_FILE = 50  # listing this many objects takes about as long as asking for one
 
 
-def is_manifest(location: str) -> bool:
-    return words.extension(without_query(location)) in MANIFEST_EXTENSIONS
-
-
+@dataclass(repr=False)
 class ManifestWalk(Walk):
-    """Yields a manifest's rows."""
+    """Yields the rows of a manifest's files."""
 
-    kind = Row
+    kind: ClassVar[Any] = Row
+
+    files: Sequence[Part] = ()
+    columns: Columns = field(default_factory=Columns)
+
+    def shares(self, count: int) -> list[Walk]:
+        firsts = range(min(count, len(self.files)))
+        return [replace(self, files=self.files[first::count]) for first in firsts]
+
+    def __add__(self, other: Walk) -> Walk:
+        return self
 
     def __iter__(self) -> Iterator[Row]:
-        return located_rows(self.url)
+        for file in self.files:
+            yield from _located_rows(file, folder_of(self.url), self.columns)
 
     def location(self, entry: Row) -> str:
-        return entry.image or _name_of_empty(entry.number, self.url)
+        return entry.image or _name_of_empty(entry, self.url)
 
 
-class BucketWalk(Walk):
+class BucketWalk(ManifestWalk):
     """Yields what buckets list of a manifest's files and their neighbours, for all its pieces."""
 
-    def __iter__(self) -> Iterator[File]:
-        self.root = ""
-        urls = (url for row in located_rows(self.url) for url in (row.image, row.mask))
+    kind = File
+
+    def shares(self, count: int) -> list[Walk]:
+        return [self]
+
+    def __iter__(self) -> Iterator[Any]:
+        urls = (url for row in super().__iter__() for url in (row.image, row.mask))
         return _list_buckets(urls, whole=[])
 
+    def location(self, entry: Any) -> str:
+        return entry.path
 
-def _name_of_empty(number: int, manifest: str) -> str:
+
+def folder_of(manifest: str) -> str:
+    """Where its relative paths start: beside its file or its folder of parts."""
+    return split_name(manifest[: pattern_start(manifest)])[0]
+
+
+def _name_of_empty(row: Row, manifest: str) -> str:
     """A row without an image fails under a name that says where it is."""
-    folder, name = split_name(without_query(manifest))
-    return f"{folder}row {number} of {name}"
+    return f"{without_query(folder_of(manifest))}row {row.number} of {row.part}"
 
 
 def read_manifest(
-    url: str, rows: list[Row], listed: Files | None, poll: Poll
-) -> list[tuple[File, File | None]]:
+    walk: ManifestWalk, rows: list[Row], listed: Files | None, poll: Poll
+) -> list[tuple[File, File | None, Row]]:
     """The image and mask of each of some rows. `listed` is from the `BucketWalk` of a piece."""
+    url, in_order = walk.url, attrgetter("part", "number")
     shown, files, distinct = without_secrets(url), {}, {}
     if not poll.any(rows):
         raise BadInput(f"{shown} names no images: add one path a row")
-    for written in sorted(rows):
-        row = written._replace(image=written.image or _name_of_empty(written.number, url))
+    for written in sorted(rows, key=in_order):
+        row = written._replace(image=written.image or _name_of_empty(written, url))
         if not written.image:
             of_mask = f" for the mask {without_secrets(row.mask)}" if row.mask else ""
             problem = f"Row {row.number} of the manifest names no image{of_mask}: add it"
             files[row.image] = _file(row.image, problem)
         # Of repeated rows the last counts, since it has the newest signature.
-        distinct[without_secrets(row.image), without_secrets(row.mask)] = row
-    rows = sorted(distinct.values())
+        own_id = walk.columns.id and row.id
+        distinct[without_secrets(row.image), without_secrets(row.mask), own_id] = row
+    rows = sorted(distinct.values(), key=in_order)
     cells = (cell for row in rows for cell in (row.image, row.mask))
     urls = list(dict.fromkeys(cell for cell in cells if cell and cell not in files))
     files |= _in_buckets(urls) if listed is None else {file.path: file for file in listed}
@@ -90,19 +117,19 @@ def read_manifest(
             f"No image in {shown} can be read, where paths are relative to the manifest's folder. "
             + problem
         )
-    return [(files[row.image], files.get(row.mask)) for row in rows]
+    return [(files[row.image], files.get(row.mask), row) for row in rows]
 
 
-def located_rows(url: str) -> Iterator[Row]:
+def _located_rows(part: Part, base: str, columns: Columns) -> Iterator[Row]:
     """Where each image and its mask are."""
     try:
-        data = read_file(url)
+        data = read_file(part.url)
     except FileNotFoundError as error:
         raise BadInput(f"{error}: check the path") from None
-    base = split_name(url)[0]
-    rows = partial(manifest_rows, without_query(url), data)
+    read = parquet_rows if is_parquet(part.url) else text_rows
+    rows = partial(read, without_query(part.url), data, columns)
     shared: set[int] = set()
-    if b"?" in data or words.extension(without_query(url)) == "parquet":  # or it has no queries
+    if b"?" in data or is_parquet(part.url):  # or it has no queries
         shared = _shared_addresses(absolute(cell, base) for cell in _with_queries(rows()))
     is_private = data.startswith(PRIVATE_LINKS.encode())
 
@@ -114,8 +141,8 @@ def located_rows(url: str) -> Iterator[Row]:
             return f"{file}#{short_hash(tokens_of(file))}"  # a fragment is not sent
         return file
 
-    for number, image, mask in rows():
-        yield Row(number, locate(image), locate(mask))
+    for row in rows():
+        yield Row(row.number, locate(row.image), locate(row.mask), row.id, part.name)
 
 
 def _with_queries(rows: Iterable[Row]) -> Iterator[str]:

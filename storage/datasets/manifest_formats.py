@@ -1,21 +1,18 @@
-"""The paths that a manifest names, as they are written in it."""
+"""The paths and ids that a manifest names, as they are written in it."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, islice
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import chain, count, islice, repeat
+from typing import Any, NamedTuple
 
 from storage.datasets import words
+from storage.datasets.columns import Columns, id_text
 from storage.errors import BadInput
+from storage.folder.parquet import Parquet
 
-MANIFEST_EXTENSIONS = {"csv", "tsv", "txt", "lst", "parquet"}
-
-_IMAGE_COLUMNS = ("image", "img", "", "photo")  # "" is a bare "path", "file" or "url"
-_MASK_COLUMNS = ("mask", "gt", "groundtruth")
-_PATH_WORDS = re.compile(r"s?(path|url|uri|file|filepath|filename|name)?s?$")
 _HEADER_ROWS = 50
 _EMPTY_CELL = '""""\n'  # a lone quote, which is not blank until `_cleaned` strips it
 _PICTURE = f"\\.(?:{'|'.join(words.PICTURE_EXTENSIONS)})"
@@ -29,20 +26,42 @@ class Row(NamedTuple):
     number: int
     image: str
     mask: str = ""
+    id: str = ""
+    part: str = ""  # the name of its file
 
 
-def manifest_rows(url: str, data: bytes) -> Iterator[Row]:
+def text_rows(url: str, data: bytes, columns: Columns) -> Iterator[Row]:
     """All rows but headers, comments and blank ones."""
-    read = _parquet if words.extension(url) == "parquet" else _table
+    read = _json_lines if words.extension(url) in ("jsonl", "ndjson") else _table
     try:
-        for number, image, mask in read(url, data):
+        for number, image, mask, own_id, _ in read(url, data, columns):
             if "\0" in image + mask:
                 raise BadInput(f'{url} is not plain text: save it as "CSV UTF-8"')
-            yield Row(number, _cleaned(image), _cleaned(mask))
+            yield Row(number, _cleaned(image), _cleaned(mask), own_id)
     except UnicodeError:
         raise BadInput(f'{url} is not Unicode text: save it as "CSV UTF-8"') from None
     except csv.Error as error:
         raise BadInput(f"{url} is not valid CSV ({error}): check its quotes") from None
+
+
+def parquet_rows(url: str, data: bytes, wanted: Columns) -> Iterator[Row]:
+    file = Parquet(url, data)
+    if (columns := wanted.among(file.schema.names)) is None:
+        raise wanted.missing_from(url, file.schema.names)
+    numbers = count(1)
+    for group, rows in enumerate(file.group_rows):
+        cells = (file.cells(group, title) if title else repeat(None, rows) for title in columns)
+        for row in zip(*cells, strict=True):
+            yield _row(url, next(numbers), columns, *row)
+
+
+def _row(url: str, number: int, columns: Columns, image: Any, mask: Any, own_id: Any) -> Row:
+    """From cells that need not be text."""
+    paths = [cell.get("path") if isinstance(cell, dict) else cell for cell in (image, mask)]
+    for title, path in zip(columns, paths, strict=False):
+        if not isinstance(path, str | None):
+            raise BadInput(f"In row {number} of {url}, {title} must hold paths as text")
+    return Row(number, _cleaned(paths[0] or ""), _cleaned(paths[1] or ""), id_text(own_id))
 
 
 def _text(data: bytes) -> io.TextIOWrapper:
@@ -67,69 +86,83 @@ def _is_comment(text: str) -> bool:
     return text.startswith(("# ", "```")) or (text.startswith("#") and not _is_picture(text))
 
 
-def _table(url: str, data: bytes) -> Iterator[Row]:
+def _table(url: str, data: bytes, wanted: Columns) -> Iterator[Row]:
     # The header with the most cells wins, since the wrong delimiter leaves a row in one cell.
     headers = [
         (len(row), -number, delimiter, found)
-        for delimiter in ",;\t|"
-        for number, row in enumerate(islice(_cells(_text(data), delimiter), _HEADER_ROWS))
-        if (found := _columns(row))
+        for delimiter, rows in _first_rows(data)
+        for number, row in enumerate(rows)
+        if (found := wanted.among(_titles(row))) and not any(map(_is_picture, row))
     ]
     if not headers:
-        first = [row.image for row in islice(_lines(data), _HEADER_ROWS)]
-        if first and not any(map(_is_picture, first)):
-            raise BadInput(f'{url} has no column of images: head it "image", and the masks "mask"')
+        if (header := _unknown_header(url, data, is_needed=any(wanted))) is not None:
+            raise wanted.missing_from(url, header)
         yield from _lines(data)
         return
-    _, minus_number, delimiter, (image, mask) = max(headers, key=lambda header: header[:2])
+    _, minus_number, delimiter, columns = max(headers, key=lambda header: header[:2])
     # pandas writes the empty cell of a single column as "", which the reader takes for a blank.
     lines = (_EMPTY_CELL if line.strip() == '""' else line for line in _text(data))
     rows = islice(enumerate(_cells(lines, delimiter), 1), -minus_number, None)
     _, header = next(rows)
+    image, mask, own_id = (_titles(header).index(title) if title else -1 for title in columns)
     for number, row in rows:
-        if row != header and "".join(row).strip() and not _is_comment(row[0]):
+        is_comment = row and _is_comment(row[0]) and not (own_id == 0 and any(row[1:]))
+        if row != header and "".join(row).strip() and not is_comment:
             if any(map(str.strip, row[len(header) :])) or "\n" in "".join(row[image : image + 1]):
                 raise BadInput(f"Row {number} of {url} does not fit its header: check its quotes")
-            row += [""] * (len(header) - len(row))
-            yield Row(number, row[image], "" if mask is None else row[mask])
+            row += [""] * (len(header) + 1 - min(len(row), len(header)))  # the last stands for -1
+            yield Row(number, row[image], row[mask], id_text(row[own_id].strip()))
+
+
+def _first_rows(data: bytes) -> Iterator[tuple[str, list[list[str]]]]:
+    """As each delimiter would part them."""
+    return ((each, list(islice(_cells(_text(data), each), _HEADER_ROWS))) for each in ",;\t|")
+
+
+def _titles(header: list[str]) -> list[str]:
+    return [title.strip() for title in header]
+
+
+def _unknown_header(url: str, data: bytes, *, is_needed: bool) -> list[str] | None:
+    """The header of a table in which no column is known. None for a plain list of files."""
+    lines = [row.image for row in islice(_lines(data), _HEADER_ROWS)]
+    rows = [row for _, rows in _first_rows(data) for row in rows if row and not _is_comment(row[0])]
+    # Titles and blank rows may stand above a header.
+    header = max(rows, key=lambda row: sum(map(bool, row)), default=[])
+    is_header = not any(_is_picture(cell) or "/" in cell for cell in header) and (
+        len(header) > 1 or words.extension(url) in ("csv", "tsv")
+    )
+    if lines and (is_needed or is_header or not any(map(_is_picture, lines))):
+        return _titles(header)
+    return None
+
+
+def _json_lines(url: str, data: bytes, wanted: Columns) -> Iterator[Row]:
+    """Writers may leave out a null, so the columns are those of all the first rows."""
+    records = _records(url, data)
+    first = list(islice(records, _HEADER_ROWS))
+    header = list(dict.fromkeys(title for _, record in first for title in record))
+    if first:
+        if (columns := wanted.among(header)) is None:
+            raise wanted.missing_from(url, header)
+        for number, record in chain(first, records):
+            yield _row(url, number, columns, *map(record.get, columns))
+
+
+def _records(url: str, data: bytes) -> Iterator[tuple[int, dict[Any, Any]]]:
+    for number, line in enumerate(_text(data), 1):
+        if line.strip():
+            try:
+                record = json.loads(line)
+            except ValueError:
+                record = None
+            if not isinstance(record, dict):
+                raise BadInput(f"Line {number} of {url} is not a JSON object: write one a line")
+            yield number, record
 
 
 def _cells(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
-def _parquet(url: str, data: bytes) -> Iterator[Row]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        file = pq.ParquetFile(pa.BufferReader(data))
-        names = file.schema_arrow.names
-        if (found := _columns(names)) is None:
-            raise BadInput(f'{url} has no column of images among {names}: name it "image"')
-        wanted = [names[number] for number in found if number is not None]
-        numbers = count(1)
-        for batch in file.iter_batches(batch_size=4096, columns=wanted):
-            for cells in zip(*(batch[name].to_pylist() for name in wanted), strict=True):
-                if not all(isinstance(cell, str | None) for cell in cells):
-                    raise BadInput(f"In {url}, {' and '.join(wanted)} must hold paths as text")
-                yield Row(next(numbers), *(cell or "" for cell in cells))
-    except (pa.ArrowException, OSError) as error:
-        raise BadInput(f"{url} is not a whole Parquet file: write it again") from error
-
-
-def _columns(header: Sequence[str]) -> tuple[int, int | None] | None:
-    """Where the images and the masks are, if this is a header: "image", "Mask Path", "url"..."""
-    titles = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    roles = [_PATH_WORDS.sub("", title, count=1) if title else None for title in titles]
-
-    def find(choices: Sequence[str]) -> int | None:
-        found = [at for choice in choices for at, role in enumerate(roles) if role == choice]
-        # A "name" is the path only if nothing else is.
-        return min(found, key=lambda at: titles[at].endswith("name"), default=None)
-
-    image = find(_IMAGE_COLUMNS)
-    return None if image is None or any(map(_is_picture, header)) else (image, find(_MASK_COLUMNS))
 
 
 def _is_picture(text: str) -> bool:

@@ -10,14 +10,13 @@ from urllib.parse import unquote
 
 from storage.datasets import words
 from storage.datasets.folders import Files, folders_of
-from storage.datasets.manifest_formats import MANIFEST_EXTENSIONS
+from storage.datasets.parts import EXTENSIONS, without_pattern
 from storage.datasets.poll import Poll
 from storage.folder.locations import (
     file_name,
     is_http,
     is_url,
     server_of,
-    split_name,
     tagged,
     without_query,
 )
@@ -32,11 +31,15 @@ def names_of(
     """Names that would be equal all get a hash of their position's `identity`, or of the path."""
     starts = as_folders(prefixes)
     names = [starts[file.folder] + file_name(file.folder, file.name) for file in files]
+    return told_apart(names, identity or (lambda at: files[at].path))
+
+
+def told_apart(names: list[str], identity: Callable[[int], str]) -> list[str]:
     counts = Counter(names)
-    for at, name in enumerate(names):
-        if counts[name] > 1:
-            names[at] = tagged(name, short_hash(identity(at) if identity else files[at].path))
-    return names
+    return [
+        tagged(name, short_hash(identity(at))) if counts[name] > 1 else name
+        for at, name in enumerate(names)
+    ]
 
 
 def as_folders(prefixes: Prefixes) -> dict[str, str]:
@@ -62,9 +65,9 @@ def from_image_folder(files: Files, poll: Poll) -> Prefixes:
     return _without_start(files, depth, poll)
 
 
-def from_manifest(files: Files, manifest: str) -> Prefixes:
+def from_manifest(files: Files, folder: str) -> Prefixes:
     """The way from the manifest's folder, less "../" and "images/", or else from the server."""
-    home, server = _parts(split_name(manifest)[0]), server_of(manifest)
+    home, server = _parts(folder), server_of(folder)
 
     def prefix(folder: str) -> list[str]:
         parts = _parts(folder)
@@ -77,8 +80,8 @@ def from_manifest(files: Files, manifest: str) -> Prefixes:
 
 def dataset_name(location: str) -> str:
     """Gives "ECSSD" for ECSSD, ECSSD/images, ECSSD/masks, ECSSD.zip and ECSSD.csv."""
-    parts = _parts(location) or ["images"]
-    if words.extension(parts[-1]) in {"zip", *MANIFEST_EXTENSIONS}:
+    parts = _parts(without_pattern(location)) or ["images"]
+    if words.extension(parts[-1]) in {"zip", *EXTENSIONS}:
         parts[-1] = words.stem(parts[-1])
     while len(parts) > 1 and (words.names_images(parts[-1]) or words.names_masks(parts[-1])):
         rest, parent = words.without_role(parts[-1]), words.without_role(parts[-2])

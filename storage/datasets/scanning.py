@@ -12,17 +12,19 @@ import pyarrow as pa
 from xxhash import xxh3_128_digest
 
 from storage.arrow import from_numpy, from_texts
-from storage.datasets import naming, words
+from storage.datasets import ids, naming, words
 from storage.datasets.findings import EXAMPLE, Findings
 from storage.datasets.folders import File, Files, Walk, without_aliases
 from storage.datasets.layouts import find_layout
-from storage.datasets.manifest import is_manifest, read_manifest
+from storage.datasets.manifest import ManifestWalk, folder_of, read_manifest
 from storage.datasets.matching import Match, match_once
 from storage.datasets.poll import Poll
+from storage.datasets.shards import ShardWalk
 from storage.errors import BadInput
 from storage.folder import Folder
 from storage.folder.locations import split_name
 from storage.folder.redaction import without_secrets
+from storage.parts import SHARD_FOLDER
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,13 @@ class Dataset:
     `R_stamp`    16 bytes that change whenever the file may have
     `R_bytes`    the file's size
     `R_problem`  why it cannot be used, or null. A fault in an image's mask is the image's problem
+
+    The last column is the `id` from a catalogue or a shard, or null.
     """
 
     table: pa.Table
     findings: Findings
+    is_cut_short: bool = False  # whether the source has further images, which are not counted
 
 
 class _Column(NamedTuple):
@@ -51,6 +56,13 @@ class _Column(NamedTuple):
         both = (sorted(file.path for file in fit) if len(fit) > 1 else () for fit in self.match)
         advice = "give a folder that holds only the one to use"
         return [f"Two {what} fit, {' and '.join(two)}: {advice}" if two else "" for two in both]
+
+
+class _Images(NamedTuple):
+    names: list[str]
+    images: _Column
+    masks: _Column
+    ids: Sequence[str] = ()
 
 
 @dataclass
@@ -69,12 +81,16 @@ class Scan:
     findings: Findings = field(default_factory=Findings)
 
     def dataset(self) -> Dataset:
-        names, columns = self._images() if "image" in self.walks else self._masks()
+        walk = self.walks.get("image")
+        names, columns, own_ids = self._images() if walk else (*self._masks(), ())
         for role in self.walks:
             if role.startswith("maps:"):
                 columns |= self._maps(role, names)
+        columns["id"] = from_texts(each or None for each in own_ids or [""] * len(names))
+        if isinstance(walk, ManifestWalk | ShardWalk) and walk.columns.id:
+            names = [_named_by(*pair, walk) for pair in zip(own_ids, names, strict=True)]
         table = pa.table({"name": from_texts(names), **columns})
-        return Dataset(table.sort_by("name"), self.findings)
+        return Dataset(table.sort_by("name"), self.findings, bool(walk and walk.is_cut_short))
 
     def _list(self, role: str) -> tuple[str, Files]:
         walk, files = self.walks[role], self.read(role)
@@ -94,34 +110,58 @@ class Scan:
             starts = naming.from_given_folder(files := without_aliases(root, files))
         return naming.names_of(files, starts), _arrays("mask", _Column(root, list(zip(files))))
 
-    def _images(self) -> tuple[list[str], dict[str, pa.Array]]:
-        location = self.walks["image"].url
+    def _images(self) -> tuple[list[str], dict[str, pa.Array], Sequence[str]]:
+        walk, lacks_id = self.walks["image"], ""
         given = None if self.given_masks is None else Folder(self.given_masks).url
-        find = self._in_manifest if is_manifest(location) else self._in_folder
-        names, images, masks = find(location, given)
+        if isinstance(walk, ManifestWalk | ShardWalk):
+            found = (
+                self._in_shards(walk) if isinstance(walk, ShardWalk) else self._in_manifest(walk)
+            )
+            if given and given != walk.url:
+                masks = self._given_masks(found.names, given, *self._list("mask"))
+                found = found._replace(masks=masks)
+            if walk.columns.id:
+                lacks_id = f"It has no id in {walk.columns.id}: give it one"
+                if not self.poll.any(any(found.ids)):
+                    shown = without_secrets(walk.url)
+                    raise BadInput(f"No image in {shown} has an id in {walk.columns.id!r}")
+        else:
+            found = _Images(*self._in_folder(walk.url, given))
+        names, images, masks, own_ids = found
         problems = [
             image.problem or conflict or "".join(mask.problem for mask in fit)
             for (image,), fit, conflict in zip(
                 images.match, masks.match, masks.conflicts("masks"), strict=True
             )
         ]
-        return names, _arrays("image", images, problems) | _arrays("mask", masks)
+        for row, own_id in enumerate(own_ids if lacks_id else ()):
+            problems[row] = problems[row] or ("" if own_id else lacks_id)
+        return names, _arrays("image", images, problems) | _arrays("mask", masks), own_ids
 
-    def _in_manifest(self, url: str, given: str | None) -> tuple[list[str], _Column, _Column]:
+    def _in_manifest(self, walk: ManifestWalk) -> _Images:
         rows, listed = self.read("image"), self.read("bucket") if "bucket" in self.walks else None
-        pairs = read_manifest(url, rows, listed, self.poll)
-        self.findings.note("Repeated rows left out", len(rows) - len(pairs))
+        found = read_manifest(walk, rows, listed, self.poll)
+        self.findings.note("Repeated rows left out", len(rows) - len(found))
 
         def row_text(position: int) -> str:
-            image, mask = pairs[position]
+            image, mask, _ = found[position]
             return without_secrets(f"{image.path}\n{mask and mask.path}")
 
-        images = [image for image, _ in pairs]
-        names = naming.names_of(images, naming.from_manifest(images, url), row_text)
-        masks = _Column("", [(mask,) if mask else () for _, mask in pairs])
-        if given and given != url:
-            masks = self._given_masks(names, given, *self._list("mask"))
-        return names, _Column("", list(zip(images))), masks
+        images = [image for image, _, _ in found]
+        prefixes = naming.from_manifest(images, folder_of(walk.url))
+        names = naming.names_of(images, prefixes, row_text)
+        return _paired(names, [pair[:2] for pair in found], [row.id for _, _, row in found])
+
+    def _in_shards(self, walk: ShardWalk) -> _Images:
+        rows = self.read("image")
+        if self.is_first:
+            self.findings += walk.findings
+        if not self.poll.any(any(not row.problem for row in rows)):
+            reason = self.poll.first((f"{row.name}: {row.problem}." for row in rows), "")
+            error = f"No pictures in {without_secrets(walk.url)}."
+            raise BadInput(" ".join(filter(None, [error, reason, *walk.findings.notes()])))
+        names = naming.told_apart([row.name for row in rows], lambda at: str(rows[at].number))
+        return _paired(names, [row.files() for row in rows], [row.id for row in rows])
 
     def _in_folder(self, url: str, given: str | None) -> tuple[list[str], _Column, _Column]:
         (root, files), poll, listed_masks = self._list("image"), self.poll, None
@@ -197,6 +237,21 @@ class Scan:
         if self.poll.any(any(folder != short for folder, short in shorter.items())):
             spellings.append([File(shorter[file.folder], file.name) for file in whole])
         return match_once(spellings, root, files, self.poll)
+
+
+def _paired(
+    names: list[str], pairs: Sequence[tuple[File, File | None]], own_ids: list[str]
+) -> _Images:
+    images, masks = [(image,) for image, _ in pairs], [(m,) if m else () for _, m in pairs]
+    return _Images(names, _Column("", list(images)), _Column("", list(masks)), own_ids)
+
+
+def _named_by(own_id: str, name: str, walk: Walk) -> str:
+    """A sample stays in its shard's folder, which decides its partition."""
+    if not own_id:
+        return f"{name}~no id"  # which no id can take
+    folder = SHARD_FOLDER.match(name) if isinstance(walk, ShardWalk) else None
+    return (folder[0] if folder else "") + ids.name_for(own_id, name)
 
 
 def _arrays(role: str, column: _Column, problems: Sequence[str] = ()) -> dict[str, pa.Array]:

@@ -4,6 +4,7 @@ Files whose names could match have the same core, such as "a" for "A.jpg" and "a
 listings are spilled by the hash of the core, so each part of the spill can be scanned on its own.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -19,21 +20,25 @@ from xxhash import xxh3_64_intdigest
 
 from storage.arrow import from_numpy
 from storage.datasets import naming, words
+from storage.datasets.columns import Columns
 from storage.datasets.findings import Findings
-from storage.datasets.folders import File, Walk
-from storage.datasets.manifest import BucketWalk, ManifestWalk, is_manifest
-from storage.datasets.manifest_formats import Row
+from storage.datasets.folders import TooManyFiles, Walk
+from storage.datasets.ids import IdRow, refuse_repeats, repeats_among
+from storage.datasets.manifest import BucketWalk, ManifestWalk
+from storage.datasets.parts import find_parts
 from storage.datasets.poll import Poll, settle
 from storage.datasets.scanning import Dataset, Scan
+from storage.datasets.shards import Indexes, ShardWalk
 from storage.errors import BadInput
 from storage.folder import Folder
 from storage.folder.locations import file_name, split_name
+from storage.folder.redaction import without_secrets
 from storage.parts import PLACE, SortedFile, Spill, all_parts, depth_for
 
 Value = TypeVar("Value")
 
 _MOST_AT_ONCE = 100_000  # files
-_MOST_LISTERS = 16  # each reads every name, so more would gain little
+_MOST_STREAMED = 64 << 20  # bytes of new shards that a scan in one piece reads
 _TAG = re.compile(r"~[0-9a-f]{12}")
 
 
@@ -41,10 +46,6 @@ class OnWorkers(Protocol):
     """Makes some calls, under a name that says what they do, and gives their results in order."""
 
     def __call__(self, name: str, calls: Sequence[Callable[[], Value]], /) -> list[Value]: ...
-
-
-class TooManyFiles(Exception):
-    """A source is too large to scan in one piece. See `split`."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Source:
     maps: Mapping[str, str] = field(default_factory=dict)
     exclude: Sequence[str] = ()
     may_lack_maps: bool = False
+    columns: Columns = field(default_factory=Columns, kw_only=True)
+    indexes: Indexes = field(default_factory=Indexes, kw_only=True)
 
     @property
     def name(self) -> str:
@@ -70,30 +73,52 @@ class Source:
         walks = {f"maps:{method}": Walk(folder) for method, folder in self.maps.items()}
         if self.images is None:
             return walks | {"mask": Walk(self.masks or "")}
-        walk = ManifestWalk if is_manifest(Folder(self.images).url) else Walk
-        walks["image"] = walk(self.images, self.exclude)
+        walks["image"] = self._walk_of_images(Folder(self.images).url)
         if self.masks is not None and Folder(self.masks) != Folder(self.images):
             walks["mask"] = Walk(self.masks, [self.images, *self.exclude])
         return walks
 
-    def scan(self, most_files: int | None = None) -> Dataset:
-        """Finds all files in this process. Raises `TooManyFiles` at a listing over `most_files`."""
+    def _walk_of_images(self, url: str) -> Walk:
+        if not (parts := find_parts(walk := Walk(url, self.exclude))):
+            if any(self.columns):
+                shown = without_secrets(url)
+                raise BadInput(f"{shown} is neither a catalogue nor shards, so it has no columns")
+            return walk
+        shards = ShardWalk(url, shards=parts, columns=self.columns, indexes=self.indexes)
+        return (
+            shards
+            if shards.has_pictures()
+            else ManifestWalk(url, files=parts, columns=self.columns)
+        )
+
+    def scan(self, most_files: int | None = None, *, enough: int | None = None) -> Dataset:
+        """Finds all files in this process. Shards after the first `enough` images stay unread.
+
+        With `most_files`, a longer listing raises `TooManyFiles`, and so do large new shards.
+        """
         if most_files is None:
-            return self._scan_any_size()
+            return self._scan_any_size(enough or math.inf)
+        return self._scan_at_once(most_files, _MOST_STREAMED, math.inf)
+
+    def _scan_at_once(self, most_files: int, most_bytes: float, enough: float) -> Dataset:
         walks = self.walks()
+        if isinstance(walk := walks.get("image"), ShardWalk):
+            walk.most_bytes, walk.enough = most_bytes, enough
 
         def read(role: str) -> list[Any]:
             entries = list(islice(walks[role], most_files + 1))
             if len(entries) > most_files:
                 raise TooManyFiles
+            if role == "image" and self.columns.id:
+                refuse_repeats([repeats_among(entries)])
             return entries
 
         return Scan(walks, self.masks, read, Poll(), may_lack_maps=self.may_lack_maps).dataset()
 
-    def _scan_any_size(self) -> Dataset:
+    def _scan_any_size(self, enough: float) -> Dataset:
         """A large source goes piece by piece, so that memory holds little more than its table."""
         with suppress(TooManyFiles):
-            return self.scan(_MOST_AT_ONCE)
+            return self._scan_at_once(_MOST_AT_ONCE, math.inf, enough)
         with TemporaryDirectory() as scratch:
             pieces = split(
                 self, Folder(scratch), lambda _, calls: [c() for c in calls], _MOST_AT_ONCE
@@ -120,21 +145,21 @@ def split(
 ) -> list[Piece]:
     """Scans a source in pieces of about `most_files` files or fewer, and keeps them in `scratch`.
 
-    A folder on a disk is listed by up to `workers` calls at once.
+    A folder on a disk, or a set of shards or parts, is listed by up to `workers` calls at once.
     The caller does nothing for each file, and deletes `scratch` once the pieces have been read.
     """
     spill, walks = Spill(scratch), source.walks()
     if isinstance(manifest := walks.get("image"), ManifestWalk):
-        walks["bucket"] = BucketWalk(manifest.url)
+        walks["bucket"] = BucketWalk(manifest.url, files=manifest.files, columns=manifest.columns)
     cores = _Cores((), has_tags=bool(source.masks or source.maps))
-    shares = [
-        (role, s) for role, walk in walks.items() for s in walk.shares(min(workers, _MOST_LISTERS))
-    ]
+    shares = [(role, share) for role, walk in walks.items() for share in walk.shares(workers)]
     calls = [partial(_list, share, spill, cores, most_files) for _, share in shares]
     listed: dict[str, _Listed] = {}
     for (role, _), each in zip(shares, on_workers("list", calls), strict=True):
         listed[role] = listed[role] + each if role in listed else each
     parts = all_parts(depth_for(max(sum(each.count for each in listed.values()), 1), most_files))
+    if source.columns.id:
+        _check_ids(listed["image"], parts, on_workers)
     while True:
         polls, outcomes = _scan_until_agreed(source, listed, parts, on_workers)
         if not (new := [affix for affix in polls[0].affixes if affix not in cores.affixes]):
@@ -172,9 +197,7 @@ class _Listed:
         return _Listed(self.walk + other.walk, spill, self.count + other.count)
 
     def entries(self, part: str) -> list[Any]:
-        columns = self.spill.read(part).drop_columns(PLACE).columns
-        rows = zip(*(column.to_pylist() for column in columns), strict=True)
-        return list(map(self.walk.kind._make, rows))
+        return _entries(self.spill, self.walk.kind, part)
 
 
 def _list(walk: Walk, spill: Spill, cores: _Cores, most_files: int) -> _Listed:
@@ -190,14 +213,39 @@ def _respill(listed: _Listed, part: str, cores: _Cores) -> SortedFile:
     return _write(listed.spill, listed.walk, listed.entries(part), cores)
 
 
-def _write(spill: Spill, walk: Walk, entries: Sequence[File | Row], cores: _Cores) -> SortedFile:
+def _write(spill: Spill, walk: Walk, entries: Sequence[Any], cores: _Cores) -> SortedFile:
+    return _spilled(spill, walk.kind, entries, cores.places(map(walk.location, entries)))
+
+
+def _spilled(spill: Spill, kind: Any, entries: Sequence[Any], places: pa.Array) -> SortedFile:
     kinds = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
     columns = {
-        name: pa.array([entry[at] for entry in entries], kinds[kind])
-        for at, (name, kind) in enumerate(walk.kind.__annotations__.items())
+        name: pa.array([entry[at] for entry in entries], kinds[of_field])
+        for at, (name, of_field) in enumerate(kind.__annotations__.items())
     }
-    places = cores.places(map(walk.location, entries))
     return spill.write(pa.table(columns | {PLACE: places}))
+
+
+def _check_ids(listed: _Listed, parts: Sequence[str], on_workers: OnWorkers) -> None:
+    """The rows are divided once more, so that equal ids meet."""
+    files = on_workers("list", [partial(_spill_ids, listed, part) for part in parts])
+    by_id = replace(listed.spill, files=files)
+    refuse_repeats(on_workers("scan", [partial(_repeats_in, by_id, part) for part in parts]))
+
+
+def _spill_ids(listed: _Listed, part: str) -> SortedFile:
+    rows = [IdRow(row.id, row.number, row.part) for row in listed.entries(part) if row.id]
+    places = np.fromiter((xxh3_64_intdigest(row.id.encode()) for row in rows), np.uint64)
+    return _spilled(listed.spill, IdRow, rows, from_numpy(places))
+
+
+def _repeats_in(by_id: Spill, part: str) -> Any:
+    return repeats_among(_entries(by_id, IdRow, part))
+
+
+def _entries(spill: Spill, kind: Any, part: str) -> list[Any]:
+    columns = spill.read(part).drop_columns(PLACE).columns
+    return list(map(kind._make, zip(*(column.to_pylist() for column in columns), strict=True)))
 
 
 def _scan_until_agreed(

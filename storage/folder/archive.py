@@ -10,16 +10,18 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from storage.errors import BadInput, StorageFault
 from storage.folder.backend import backend
 from storage.folder.entry import Entry, Replaced
 from storage.folder.locations import is_http
+from storage.folder.ranges import RangeReader
 from storage.folder.redaction import without_secrets
 
 MAX_MEMBER_BYTES = 1 << 30
-_SEPARATOR = re.compile(r"\.zip(?:[?#][^!]*)?(?=!/)", re.IGNORECASE)  # a link may have a query
+# A link may have a query. The members of shards are named as those of a zip are.
+_SEPARATOR = re.compile(r"\.(?:zip|tar|parquet)(?:[?#][^!]*)?(?=!/)", re.IGNORECASE)
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and the extra field
 _LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
 _ENCRYPTED, _UTF8 = 0x1, 0x800
@@ -67,10 +69,10 @@ def read_member(url: str, name: str) -> bytes:
     try:
         return _unpack(url, name, _directory(url, backend(url).stat(url)))
     except Replaced:
-        raise _unsettled(url) from None
+        raise unsettled(url) from None
 
 
-def _unsettled(url: str) -> StorageFault:
+def unsettled(url: str) -> StorageFault:
     return StorageFault(f"{without_secrets(url)} keeps changing: wait until it is written")
 
 
@@ -94,7 +96,7 @@ def _load(url: str) -> _Directory:
         with zipfile.ZipFile(RangeReader(url, archive)) as opened:
             infos = sorted(opened.infolist(), key=lambda info: info.header_offset)
     except Replaced:
-        raise _unsettled(url) from None
+        raise unsettled(url) from None
     except BadInput:  # from the server, and a ValueError like zipfile's own
         raise
     except (*_DAMAGE, NotImplementedError) as error:
@@ -136,28 +138,3 @@ def _unpack(url: str, name: str, directory: _Directory) -> bytes:
         raise
     except _DAMAGE as error:
         raise BadInput(f"{name} is damaged in {shown}: fetch the archive again") from error
-
-
-class RangeReader(io.RawIOBase):
-    """One version of a file, seekable wherever it is kept."""
-
-    def __init__(self, url: str, entry: Entry) -> None:
-        self._url, self._entry, self._position = url, entry, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._entry.size)[whence]
-        if position < 0:
-            raise OSError("seek before the start of the file")
-        self._position = position
-        return position
-
-    def read(self, size: int = -1) -> Any:
-        start, end = self._position, self._entry.size
-        stop = end if size < 0 else min(start + size, end)
-        if stop <= start:
-            return b""
-        self._position = stop
-        return backend(self._url).read_range(self._url, start, stop, self._entry.version)

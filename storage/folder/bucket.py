@@ -43,7 +43,7 @@ def read_range(url: str, start: int, stop: int, version: str) -> bytes:
 
     def request(client: Any, key: str) -> bytes:
         response = client.get(key, options=options)
-        if _entry(key, response.meta).version != version:
+        if version and _entry(key, response.meta).version != version:
             raise Replaced(url)
         return bytes(response.bytes())
 
@@ -133,5 +133,10 @@ def _objects(client: Any, prefix: str, *, resumable: bool) -> Iterator[Any]:
 
 def _entry(name: str, meta: Any) -> Entry:
     modified = meta["last_modified"].timestamp()
+    tag = meta["e_tag"]
+    if tag and not tag.endswith(
+        '"'
+    ):  # Azure quotes it in an object's headers, but not in a listing
+        tag = f'"{tag}"'
     # Whole seconds, because a listing gives a finer time than the object's own headers do.
-    return Entry(name, meta["size"], modified, f"{int(modified)} {meta['e_tag']}")
+    return Entry(name, meta["size"], modified, f"{int(modified)} {tag}")

@@ -14,6 +14,7 @@ TIMED_OUT = "<Code>RequestTimeout<"
 _REFUSED = re.compile(r"status code: 40[13]|\(code: AccessDenied\)")
 _ARCHIVED = "<Code>InvalidObjectState<"
 _UNTRUSTED = "InvalidCertificate"
+_BEYOND_END = "status code: 416"
 _BAD_HEADER = "source: Header {"
 _MAY_PASS = re.compile(r"status code: (408|429|5\d\d)")
 _SILENT = re.compile("- HTTP error|response body")
@@ -46,6 +47,8 @@ def _ours(error: Exception, verb: str, url: str) -> Exception:
     if isinstance(error, FileNotFoundError):
         is_missing = verb in ("read", "delete from") and "<Code>NoSuchBucket<" not in text
         return FileNotFoundError(f"{url} does not exist") if is_missing else StorageFault(message)
+    if _BEYOND_END in text:
+        return Replaced(url)
     if isinstance(error, InvalidPathError | NotSupportedError | ValueError) or _ARCHIVED in text:
         return BadInput(message)
     if verb == "read" and _BAD_HEADER in text:

@@ -28,7 +28,7 @@ def read(path: str, most_bytes: float) -> bytes:
 
 def read_range(path: str, start: int, stop: int, version: str) -> bytes:
     with _reading(path), open(path, "rb", buffering=0) as file:
-        if _entry(path, os.fstat(file.fileno())).version != version:
+        if version and _entry(path, os.fstat(file.fileno())).version != version:
             raise Replaced(path)
         return os.pread(file.fileno(), stop - start, start)
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+ANY_VERSION = ""  # for a reader that can tell from the bytes whether they are the right ones
+
 
 class Entry(NamedTuple):
     """A file's name, its size in bytes and its modification time in seconds since the epoch.

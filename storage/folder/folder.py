@@ -10,6 +10,7 @@ from storage.folder import archive
 from storage.folder.backend import backend
 from storage.folder.entry import Entry
 from storage.folder.locations import absolute, inside
+from storage.folder.shards import Member
 
 
 class Folder:
@@ -67,6 +68,8 @@ class Folder:
 
 def read_file(url: str, *, most_bytes: float = math.inf) -> bytes:
     """The content of a path, a URL or an `archive.zip!/member`, or FileNotFoundError."""
+    if in_shard := Member.at(url):
+        return in_shard.read()
     file, member = archive.split_member(url)
     file = absolute(file)
     if member is None:
@@ -76,6 +79,8 @@ def read_file(url: str, *, most_bytes: float = math.inf) -> bytes:
 
 def stat_file(url: str) -> Entry:
     """What a listing would say of one file, or FileNotFoundError (for a folder too)."""
+    if in_shard := Member.at(url):
+        return in_shard.stat()
     file, member = archive.split_member(url)
     file = absolute(file)
     return backend(file).stat(file) if member is None else archive.stat_member(file, member)

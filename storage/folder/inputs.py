@@ -5,17 +5,20 @@ same store do: if one of these witnesses can be read, the fault is `BadInput`, w
 If none can, it stays a `StorageFault`, which stops the run.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import TypeVar
 
 from storage.errors import AccessRefused, BadInput, StorageFault, Unavailable
-from storage.folder.archive import MAX_MEMBER_BYTES, RangeReader, split_member
+from storage.folder.archive import MAX_MEMBER_BYTES, split_member
 from storage.folder.entry import Entry, Replaced
 from storage.folder.folder import read_file, stat_file
 from storage.folder.locations import is_http, is_url, server_of
+from storage.folder.ranges import RangeReader
 from storage.folder.retries import persistently, single_attempts
+from storage.folder.shards import Member, read_members
 
 WITNESSES = 8
 MOST_BYTES = MAX_MEMBER_BYTES  # more than the largest picture takes with no compression
@@ -26,6 +29,20 @@ Result = TypeVar("Result")
 
 def read_input(url: str) -> bytes:
     return _with_blame(partial(read_file, most_bytes=MOST_BYTES), url)
+
+
+def read_from_shards(urls: Iterable[str]) -> dict[str, bytes]:
+    """Those of the files that lie in shards and can be read, with few requests for each shard."""
+    shards: dict[str, dict[Member, str]] = defaultdict(dict)
+    for url in urls:
+        if member := Member.at(url):
+            shards[member.shard][member] = url
+    contents: dict[str, bytes] = {}
+    for shard, members in shards.items():
+        with suppress(BadInput, FileNotFoundError):  # `read_input` says why, for each of them
+            found = _with_blame(partial(read_members, members=list(members)), shard)
+            contents |= {members[member]: content for member, content in found.items()}
+    return contents
 
 
 def stat_input(url: str) -> Entry:

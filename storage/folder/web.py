@@ -31,7 +31,7 @@ def read(url: str, most_bytes: float) -> bytes:
 
 def read_range(url: str, start: int, stop: int, version: str) -> bytes:
     def part(response: httpx.Response) -> bytes:
-        if _version(response) != version:
+        if version and _version(response) != version:
             raise Replaced(without_secrets(url))
         if response.status_code != _PARTIAL:
             raise BadInput(_cannot(url, "the server cannot send a part of it; download it first"))

@@ -19,13 +19,13 @@ from numpy.typing import NDArray
 
 from storage.cache.packs import new_id
 from storage.cache.sealing import BrokenSeal, seal_arrays, unseal_arrays
+from storage.datasets.folders import RECORDS
 from storage.folder import Entry, Folder, stat_file
-from storage.folder.archive import RangeReader
 from storage.folder.entry import Replaced
+from storage.folder.ranges import RangeReader
 from storage.outputs.unrecorded import has_our_encoding
 from storage.overlap import overlapped
 
-RECORDS = ".saliency"  # the subfolder of an output folder that holds what we know about it
 LEDGER = f"{RECORDS}/ledger"
 UNKNOWN = 0  # the source or the digest of a file that has none on record
 

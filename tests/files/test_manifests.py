@@ -3,8 +3,6 @@ import subprocess
 import sys
 from unicodedata import normalize
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from storage.datasets import Source
@@ -12,14 +10,10 @@ from storage.errors import BadInput
 from storage.folder import Folder, read_file
 from tests import servers
 from tests.files.samples import MASK_FILE, PHOTO_FILE, fill, scanned, zipped
+from tests.packing import parquet
 
 PHOTOS, MASKS = ["images/a, é.jpg", "images/b/#1.jpg"], ["masks/a, é.png"]
 CSV = 'image,mask\n"images/a, é.jpg","masks/a, é.png"\nimages/b/#1.jpg,\n'
-
-
-def parquet(columns):
-    pq.write_table(pa.table(columns), file := pa.BufferOutputStream())
-    return file.getvalue().to_pybytes()
 
 
 FORMS = {
@@ -37,7 +31,7 @@ FORMS = {
     "repeats.csv": (CSV * 2).encode(),
     "headless.csv": CSV.partition("\n")[2].encode(),
     "pairs.lst": f'# pairs\n{PHOTOS[0]} {MASKS[0]}\n\n"{PHOTOS[1]}"'.encode(),
-    "table.parquet": parquet({"id": [1, 2], "path": PHOTOS, "mask": [*MASKS, None]}),
+    "table.parquet": parquet({"size": [1, 2], "path": PHOTOS, "mask": [*MASKS, None]}),
 }
 
 
@@ -79,12 +73,6 @@ print(ascii(Source("{tmp_path}/set.csv").scan().table["image_problem"].to_pylist
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
     output = subprocess.check_output([sys.executable, "-c", program], env=ascii_only, text=True)
     assert output.endswith("set PYTHONUTF8=1 for such names', None]\n")
-
-
-def test_a_folder_of_parquet_files_is_not_a_manifest(tmp_path):
-    (tmp_path / "set.parquet").mkdir()
-    with pytest.raises(BadInput, match=r"set\.parquet is not a file"):
-        scanned(f"{tmp_path}/set.parquet")
 
 
 def test_web_addresses(tmp_path):
@@ -129,7 +117,7 @@ def test_a_missing_mask_is_a_problem_and_given_masks_replace_it(tmp_path):
         ("a.txt", b"gone.jpg\n", "relative to the manifest's folder"),
         ("a.parquet", b"PAR1", "not a whole Parquet file"),
         ("a.parquet", parquet({"id": [1]}), "no column of images"),
-        ("a.parquet", parquet({"image": [b"bytes"]}), "paths as text"),
+        ("a.parquet", parquet({"image": [3]}), "paths as text"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
