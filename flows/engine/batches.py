@@ -94,7 +94,8 @@ class Work:
             packs = np.where(packs < 0, step.packs.max(axis=1), packs)
         # By pack, so that a batch reads few. By length, since identical files have equal lengths.
         likeness = np.where(unread > 0, -unread, first_twins)
-        order = np.lexsort([likeness, samples.own.columns["length"], packs[first_twins]])
+        keys = [likeness, samples.own.columns["length"], packs[first_twins]]
+        order = np.lexsort([*keys, samples.reading_order()])  # a shard's neighbours come first
         order = order[costs[order] > 0]
         may_be_twin = np.diff(likeness[order], prepend=len(samples)) == 0
         reads_files = any(isinstance(stage, Reader) for stage in plan.steps)

@@ -60,11 +60,10 @@ class Failures:
             "path": [samples.own.shown(row) or samples.names[row].as_py() for row in rows],
             "stage": [self.first[row].stage for row in rows],
             "reason": [self.first[row].reason for row in rows],
-            "dataset": [samples.dataset_names[samples.datasets[row]] for row in rows],
-            "image": [samples.names[row].as_py() for row in rows],
         }
         texts = {name: from_texts(column) for name, column in columns.items()}
-        return pa.table({**texts, "row": from_numpy(np.array(rows, int))})
+        numbers = np.array(rows, int)
+        return pa.table({**texts, **samples.labels(numbers), "row": from_numpy(numbers)})
 
 
 def is_hopeless(*, failed: int, out_of: int) -> bool:

@@ -20,7 +20,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from flows.engine.batches import Use, bytes_in_flight, lights_at_once, new_bytes, uses_of
 from flows.engine.failures import Failure, Failures, describe
-from flows.engine.identify import read_new_files
+from flows.engine.identify import read_known_members, read_new_files
 from flows.engine.partition import Kit, Partition, Tally, Variant
 from flows.engine.planner import Step, make_plan
 from flows.engine.watchdog import end_worker, watched
@@ -157,7 +157,7 @@ def open_batch(batch: Batch) -> Batch:
     add_witnesses(batch.witnesses)
     with watched(kit.deadline) as renew:
         renew()
-        batch.contents = read_new_files(partition, renew)
+        batch.contents = contents = read_new_files(partition, renew)
     plan = make_plan(partition, kit.outputs)
     partition.tally.reused += plan.reused_by_name(was_new)
     costs = bytes_in_flight(plan, partition.samples) + held
@@ -169,6 +169,7 @@ def open_batch(batch: Batch) -> Batch:
     partition.light_stop = partition.lights_done + at_once
     if not partition.pending.all() or at_once.min() < len(kit.lights):
         plan = make_plan(partition, kit.outputs)
+    read_known_members(partition, plan, contents)
     batch.steps = {stage.recipe: step for stage, step in plan.steps.items()}
     return batch
 

@@ -16,7 +16,7 @@ from saliency_tasks.lighting import Light
 from saliency_tasks.metrics import EXTRA_METRICS, METRICS, SUMMARY_METRICS, Totals
 from saliency_tasks.metrics.rows import object_sizes
 from saliency_tasks.stage import Stage
-from storage.arrow import from_numpy, from_texts, take
+from storage.arrow import from_numpy, from_texts
 
 SUMMARY_COLUMNS = [
     "dataset",
@@ -129,8 +129,7 @@ def columns_about(
     """The columns that say which image, method and light a row of a table is about."""
     samples, all_lights = partition.samples, partition.kit.lights
     return {
-        "dataset": from_texts(samples.dataset_names, samples.datasets[rows]),
-        "image": take(samples.names, rows),
+        **samples.labels(rows),
         "method": from_texts([method.name], np.zeros(len(rows), np.int8)),
         "light": from_numpy(np.array([light.level for light in all_lights], float)[lights]),
         "light_kind": from_texts([light.kind for light in all_lights], lights),
