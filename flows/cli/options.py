@@ -19,6 +19,10 @@ def path_option(text: str, *names: str, **options: Any) -> Any:
     return Option(*names, help=text, metavar="PATH", **options)
 
 
+def column_option(what: str) -> Any:
+    return Option(metavar="NAME", help=f"A table's column of {what}.")
+
+
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Run = Annotated[str, Argument(help="A run's output folder.", metavar="RUN")]
 Methods = Annotated[
@@ -133,11 +137,14 @@ def _declare(command: Any, parameters: Sequence[inspect.Parameter]) -> None:
 def job_from_options(
     source: Annotated[
         str,
-        Argument(metavar="IMAGES|JOB.toml", help="A folder, zip, manifest or URL, or a job file."),
+        Argument(metavar="IMAGES|JOB.toml", help="A folder, zip, catalogue, shards or a job."),
     ],
     masks: Annotated[
         str | None, path_option("Masks, where they are not found by themselves.")
     ] = None,
+    image_column: Annotated[str | None, column_option("images, or their paths")] = None,
+    mask_column: Annotated[str | None, column_option("masks, or their paths")] = None,
+    id_column: Annotated[str | None, column_option("ids, which then name the outputs")] = None,
     methods: Methods = None,
     light: Light = None,
     lighting: Annotated[
@@ -194,6 +201,9 @@ def job_from_options(
         source,
         data=data,
         masks=masks,
+        image_column=image_column,
+        mask_column=mask_column,
+        id_column=id_column,
         methods=methods or None,
         light=light,
         lighting=kinds or None,

@@ -60,6 +60,7 @@ def workers_for(
     from flows.clusters.admission import Requirements
     from flows.clusters.running import RunningWorkers
     from flows.clusters.slurm import SlurmWorkers
+    from flows.settings.job import ClientAddress
 
     requirements = Requirements(job.store, run_id)
     if job.slurm:
@@ -67,4 +68,5 @@ def workers_for(
         check(gpu_resources(slurm.gpus), "[slurm] asks for none: set its gpus")
         return SlurmWorkers(slurm, requirements, note, dashboard=job.dashboard)
     device = job.device if uses_gpu(stages, (GPU, ONNX_GPU)) else "cpu"
-    return RunningWorkers(str(job.scheduler), job.tls, requirements, note, device, check)
+    client = job.scheduler.client if isinstance(job.scheduler, ClientAddress) else None
+    return RunningWorkers(client or str(job.scheduler), job.tls, requirements, note, device, check)

@@ -37,11 +37,11 @@ UNLOAD_SECONDS = 2  # a stuck worker must not hold up the end of the run
 
 
 class RunningWorkers(GuardedWorkers):
-    """The run leaves the scheduler and its workers running."""
+    """The run leaves the scheduler and its workers running, and a client that it is given open."""
 
     def __init__(
         self,
-        address: str,
+        address: str | distributed.Client,
         tls: Tls | None,
         requirements: Requirements,
         note: Callable[[str], None],
@@ -51,6 +51,13 @@ class RunningWorkers(GuardedWorkers):
         super().__init__(requirements, note)
         self._device, self._check_device, self._asked = device, check_device, (-1, 0.0)
         self._refusals: list[str] = []
+        self._given = None
+        if isinstance(address, distributed.Client):
+            self._given, self._address = (
+                address,
+                str(address.scheduler and address.scheduler.address),
+            )
+            return
         scheme, self._host, self._port = _parse(address, "tls" if tls else "tcp")
         if tls and scheme == "tcp":
             raise BadSettings(f"{address} would not use the TLS files: start it with tls://")
@@ -82,7 +89,7 @@ class RunningWorkers(GuardedWorkers):
         if self._refusals:
             raise RunFailed(self._refusals[0])
 
-    def connect(self) -> distributed.Client:
+    def _new_client(self) -> distributed.Client:
         try:  # Dask would go on trying a closed port until its time is up
             socket.create_connection((self._host, self._port), CONNECT_SECONDS).close()
         except OSError as error:
@@ -108,6 +115,10 @@ class RunningWorkers(GuardedWorkers):
                 f"check that it is a Dask scheduler, and that {hint}"
             ) from None
         self.cleanup.callback(client.close)
+        return client
+
+    def connect(self) -> distributed.Client:
+        client = self._given or self._new_client()
         check_cluster(client, self.requirements)
         self.cleanup.callback(_unload_models, client)
         self._refusals = watch_newcomers(client, self.requirements)

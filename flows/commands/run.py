@@ -1,7 +1,5 @@
 """Running a job from Python."""
 
-import os
-from collections.abc import Sequence
 from typing import Any
 
 from flows.commands.console import ConsoleProgress
@@ -9,19 +7,19 @@ from flows.commands.job_run import JobRun
 from flows.orchestration.hosting import run_as_flow
 from flows.orchestration.server import prefect_server
 from flows.results.result import Result
-from flows.settings import Job, make_job
+from flows.settings import make_job
 
 
-def run(
-    images: str | os.PathLike[str] | Sequence[Any] | Job, *, progress: bool = True, **settings: Any
-) -> Result:
+def run(images: Any, *, progress: bool = True, **settings: Any) -> Result:
     """Run a job through Prefect and Dask, and compute only what its store lacks.
 
     Args:
-        images: A folder, archive, manifest or URL; a list of data sets; or a job file.
+        images: A folder, archive, catalogue, URL or pattern of shards; a list of pictures' paths,
+            or a pandas, Arrow or Dask table of them; a list of data sets; or a job or job file.
         progress: Whether to show progress on standard error.
         settings: Any key of a job file, such as `methods`, `light`, `masks`, `out` and `store`.
-            A method may also be a callable from an RGB uint8 image to a map in [0, 1].
+            A method may also be a callable from an RGB uint8 image to a map in [0, 1], and
+            `scheduler` a Dask `Client`.
 
     Raises:
         ValueError: The settings or the input are wrong. Nothing has been started.

@@ -11,6 +11,7 @@ SUMMARY_FILE = "summary.json"
 
 EXPORTS = "exports"
 ORIGINS_FILE = ".saliency/origins.json"
+TABLE = ".saliency/table"  # the catalogue of a table that was given in Python
 STOPPED = ".saliency/stopped"  # has the failures of a run that gave up after one that finished
 
 SCORING_FILES = (SUMMARY_FILE, SCORES_FILE, CURVES_FILE, FAILURES_FILE)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
 from glob import glob
@@ -20,6 +20,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationInfo,
+    WrapValidator,
     model_validator,
 )
 
@@ -38,11 +39,13 @@ from saliency_tasks.registry import (
     with_paths_from,
 )
 from saliency_tasks.registry.text import label_with_folder, redact_params
-from storage.datasets import Source
+from storage.datasets import Columns, Source
 from storage.folder import absolute
 from storage.folder.locations import is_url
 
 READY_MAPS = "maps"  # the method whose maps are files in a folder
+# Those of a data set that a job of only one may have as its own.
+DATASET_KEYS = ("images", "masks", "image_column", "mask_column", "id_column")
 PATH_HINT = "write paths with / or in 'single quotes'"
 
 
@@ -117,7 +120,7 @@ class Settings(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, Mapping) else ():
             if key not in cls.model_fields:
-                keys = [*cls.model_fields, *(("images", "masks") if cls is Job else ())]
+                keys = [*cls.model_fields, *(DATASET_KEYS if cls is Job else ())]
                 close = get_close_matches(key.lower(), keys, 1, 0.5)
                 hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(keys)}"
                 raise ValueError(f"unknown key {key!r}: {hint}")
@@ -129,6 +132,13 @@ class DatasetSpec(Settings):
     masks: DataLocation | None = None
     name: Name | None = None  # by default, that of its folder
     part: tuple[NonNegativeInt, PositiveInt] | None = None  # start and stop, in name order
+    image_column: str | None = None
+    mask_column: str | None = None
+    id_column: str | None = None
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(self.image_column, self.mask_column, self.id_column)
 
 
 class MethodSpec(Settings):
@@ -227,6 +237,25 @@ def _dataset(given: Any) -> Any:
     return {"images": given} if isinstance(given, str | os.PathLike) else given
 
 
+class ClientAddress(str):
+    """The scheduler's address of a user's Dask client. A job file or a copy has only the text."""
+
+    client: Any
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+def _address(given: Any, as_text: Callable[[Any], str | None]) -> str | None:
+    if not hasattr(given, "scheduler_info") or not hasattr(given, "submit"):
+        return given if isinstance(given, ClientAddress) else as_text(given)
+    if given.status != "running" or given.asynchronous:
+        raise ValueError("the client is closed or asynchronous: give a running, plain one")
+    address = ClientAddress(given.scheduler.address)
+    address.client = given
+    return address
+
+
 class Tls(Settings):
     ca: Location
     cert: Location
@@ -307,7 +336,7 @@ class Job(Settings):
 
     device: Device = "auto"
     workers: PositiveInt | None = None
-    scheduler: str | None = None
+    scheduler: Annotated[str | None, WrapValidator(_address)] = None
     tls: Tls | None = None
     slurm: Slurm | None = None
     dashboard: bool = False

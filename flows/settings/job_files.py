@@ -12,10 +12,12 @@ import tomli_w
 from pydantic import ValidationError
 
 from flows.errors import BadSettings
-from flows.results.layout import JOB_FILE
+from flows.results.layout import JOB_FILE, TABLE
 from flows.results.origins import is_own, origins_of
-from flows.settings.job import PATH_HINT, Job, MethodSpec
+from flows.settings.job import DATASET_KEYS, PATH_HINT, Job, MethodSpec
 from flows.settings.withheld import restore, withhold
+from storage.datasets.parts import without_pattern
+from storage.datasets.tables import PARTS, is_table, write_catalogue
 from storage.folder import Folder, absolute, read_file
 from storage.folder.locations import is_url, without_query
 from storage.folder.redaction import short_hash, without_secrets
@@ -35,11 +37,21 @@ def make_job(source: Any, /, *, data: Any = None, **settings: Any) -> Job:
         return _overridden(source, settings, store_follows=source.store == f"{source.out}/store")
     if isinstance(source, str | os.PathLike) and _is_job_file(str(source)):
         return load_job(source, data=data, **settings)
+    if is_table(source):
+        return _job_of_table(source, settings)
     key = "images" if isinstance(source, str | os.PathLike) else "datasets"
     if not isinstance(source, str | os.PathLike | Mapping | Sequence):
         raise BadSettings("give the path of a folder of images; for an array, use `detect`")
     job = _validate({key: source, **settings}, {"data": data and absolute(data)})
     return job if "out" in settings else _apart(job, store_follows="store" not in settings)
+
+
+def _job_of_table(table: Any, settings: dict[str, Any]) -> Job:
+    """The table becomes a catalogue in the output folder, since workers and reruns need a file."""
+    folder = Folder(settings.setdefault("out", "runs/table")) / TABLE
+    job = _validate({"images": f"{folder.url}/{PARTS}", **settings}, {})
+    write_catalogue(table, job.datasets[0].columns, folder)
+    return job
 
 
 def _is_job_file(location: str) -> bool:
@@ -125,10 +137,10 @@ def _overridden(job: Job, overrides: dict[str, Any], *, store_follows: bool) -> 
     if _WHERE_TO_COMPUTE & overrides.keys():
         kept = {key: value for key, value in kept.items() if key not in _WHERE_TO_COMPUTE}
         kept["tls"] = job.tls if "scheduler" in overrides else None
-    if "masks" in overrides:
+    if own := {key: overrides.pop(key) for key in DATASET_KEYS if key in overrides}:
         if len(kept.pop("datasets")) > 1:
-            raise BadSettings("the job has several data sets: give each its masks there")
-        kept["datasets"] = {**dict(job.datasets[0]), "masks": overrides.pop("masks")}
+            raise BadSettings(f"the job has several data sets: give each its {min(own)} there")
+        kept["datasets"] = {**dict(job.datasets[0]), **own}
     changed = _validate({**kept, **overrides}, {})
     if changed.out == job.out:
         changed._keeps_job_file, changed._has_default_out = (
@@ -172,10 +184,11 @@ def _origin(model: Callable[..., Any]) -> str:
 
 def _validate(settings: dict[str, Any], context: Mapping[str, Any], file: str = "") -> Job:
     where, settings = f"{file}: " if file else "", dict(settings)
-    if "images" in settings or "masks" in settings:
+    if own := {key: settings.pop(key) for key in DATASET_KEYS if key in settings}:
         if "datasets" in settings:
-            raise BadSettings(f"{where}give images and masks inside each of the data sets")
-        settings["datasets"] = {k: settings.pop(k) for k in ("images", "masks") if k in settings}
+            what = "images and masks" if own.keys() & {"images", "masks"} else "the columns"
+            raise BadSettings(f"{where}give {what} inside each of the data sets")
+        settings["datasets"] = own
     settings.setdefault("out", f"runs/{_stem(file) if file else _first_name(settings)}")
     settings.setdefault("store", f"{str(settings['out']).rstrip('/')}/store")
     try:
@@ -201,5 +214,5 @@ def _first_name(settings: Mapping[str, Any]) -> str:
 
 
 def _stem(url: str) -> str:
-    name = without_query(url).rstrip("/").rpartition("/")[2]
-    return re.sub(r"\.(toml|zip|csv|txt|parquet)$", "", name, flags=re.I) or "job"
+    name = without_query(without_pattern(url)).rstrip("/").rpartition("/")[2]
+    return re.sub(r"\.(toml|zip|csv|txt|parquet|jsonl|tar)$", "", name, flags=re.I) or "job"
