@@ -7,7 +7,6 @@ deleted, and stays if it is not as we wrote it.
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -33,7 +32,7 @@ from storage.outputs.ledger import (
     hashes_of,
     read_rows,
 )
-from storage.outputs.shards import Shards, is_shard
+from storage.outputs.shards import is_shard
 from storage.outputs.unrecorded import MAPS_FILE
 from storage.overlap import overlapped
 
@@ -120,10 +119,7 @@ class Survey:
 
 
 class PictureFolder:
-    """One part of the files named `<depth subfolders>/<image>.<extension>`. Making one only reads.
-
-    The part "" has the shards too.
-    """
+    """One part of the files named `<depth folders>/<image>.<extension>`. Making one only reads."""
 
     def __init__(self, survey: Survey, listed: pa.Table, depth: int, part: str = "") -> None:
         """`listed` is a `listing_table` of the part's pictures."""
@@ -141,10 +137,6 @@ class PictureFolder:
             rows = np.full(len(names), UNKNOWN, ROW)
             rows["name"], rows["size"] = names, [*self._sizes, *(entry.size for entry in shards)]
             self.ledger.adopt(rows[self.ledger.find(names)[1] == 0])
-
-    @cached_property
-    def shards(self) -> Shards:
-        return Shards(self.ledger, [] if self.ledger.part else self.survey.shards)
 
     def states(self, names: Hashes) -> NDArray[np.uint8]:
         """Of wanted files. The ledger's `sole_rows` tell which doubtful ones are current."""
@@ -166,11 +158,11 @@ class PictureFolder:
         return int((~np.isin(written, self.ledger.settle(written))).sum())
 
     def count_others(self, images: Hashes) -> int:
-        """Our files and samples of any images but these."""
-        return len(self._others(images)) + self.shards.count_others(images)
+        """Our files of any images but these."""
+        return len(self._others(images))
 
     def prune(self, images: Hashes) -> int:
-        """Delete our unchanged files and samples of any images but these. Returns how many."""
+        """Delete our unchanged files of any images but these. Returns how many."""
 
         def is_ours(name: str) -> bool:
             with suppress(FileNotFoundError):
@@ -181,7 +173,7 @@ class PictureFolder:
         if gone := list(compress(names, overlapped(self.folder, is_ours, names))):
             self.folder.delete(gone)
             self.ledger.settle(deleted=gone)
-        return len(gone) + self.shards.prune(images)
+        return len(gone)
 
     def _others(self, images: Hashes) -> list[str]:
         names = self._names.to_pylist()
@@ -197,10 +189,3 @@ def listing_table(entries: Iterable[Entry]) -> pa.Table:
     listed = [entry[:2] for entry in entries]
     sizes = np.fromiter((size for _, size in listed), np.uint64)
     return pa.table({"name": from_texts(name for name, _ in listed), "size": from_numpy(sizes)})
-
-
-def holds_shards(folder: Folder) -> bool:
-    """Or may do so, since version 0.1 kept no index of them."""
-    with suppress(FileNotFoundError):
-        return not folder.read(OUTPUT_MARKER) or any(folder.list(f"{RECORDS}/shards"))
-    return False

@@ -1,191 +1,293 @@
-"""WebDataset shards: tar files in which the files of one sample share a key.
+"""A folder of exported shards, which a later export changes only where samples have changed.
 
-A shard never changes. New and outdated samples go into new shards, and a shard that loses samples
-is packed again under another name. Each has an index of its samples, so a rerun reads no shard.
+Each shard has an index of its samples, so a rerun reads no shard. Workers leave what is new as
+hidden *pieces*. `apply` then makes shards of them: one for each shard of the input, under its
+name, and for all other images `shard-000000`, `shard-000001` and so on.
 """
 
+import heapq
 import io
-import json
 import re
 import secrets
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, groupby
-from typing import IO, Any, NamedTuple, cast
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from itertools import chain, count, groupby, islice
+from posixpath import splitext
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from storage.cache.sealing import BrokenSeal, seal_arrays, unseal_arrays
-from storage.folder import Entry
-from storage.outputs.ledger import (
-    RECORDS,
-    UNKNOWN,
-    Hashes,
-    HashingWriter,
-    Ledger,
-    Rows,
-    State,
-    hashed,
-)
+from storage.datasets import OUTPUT_MARKER
+from storage.folder import Folder, stat_file
+from storage.folder.ranges import ReadAhead
+from storage.outputs.ledger import RECORDS, UNKNOWN, HashingWriter, Ledger, Rows, hashed, hashes_of
+from storage.outputs.shard_formats import PARQUET, TAR, Sample, read_samples, write_samples
 from storage.overlap import overlapped
+from storage.parts import SHARD_FOLDER
 
-_SHARD = re.compile(r"(.*/)?shard-\d{9}_[\w+-]+\.tar")
-_INDEX = np.dtype([("sample", "<u8"), ("image", "<u8"), ("source", "<u8")])
+MOST_SAMPLES, MOST_BYTES = 10_000, 256 << 20  # of a numbered shard
+PIECES = f"{RECORDS}/pieces"
+INDEX = np.dtype(
+    [
+        ("sample", "<u8"),  # see `sample_hash`
+        ("image", "<u8"),  # the hash of its name
+        ("place", "<u8"),
+        ("source", "<u8"),  # a hash of all that it was made from
+        ("position", "<u8"),  # by which it is ordered
+        ("size", "<u8"),
+        ("is_numbered", "?"),  # whether it belongs in a numbered shard
+    ]
+)
+
+_INDEXES = f"{RECORDS}/shards"
+_NUMBERED = re.compile(r"(.*/)?shard-(\d{6})(\.tar|\.parquet)")
+_ABANDONED_SECONDS = 7 * 86400
+
+Indexed: TypeAlias = tuple[Any, Sample]  # with its row of the index, as a tuple
+_POSITION = [each[0] for each in INDEX.descr].index("position")
 
 
-class Sample(NamedTuple):
-    key: str  # with no dot, since readers take everything after the first one as the extension
-    files: Mapping[str, bytes]  # by extension
-    about: Mapping[str, Any]  # `image`, `light` and `light_kind`
-    source: int
+class Piece(NamedTuple):
+    shard: str  # see `shard_for`
+    part: str
+    name: str
+    wanted: np.ndarray  # the numbers of some of its samples
+
+
+@dataclass
+class Changes:
+    """What is to become of a folder. Those of all partitions add up."""
+
+    pieces: list[Piece] = field(default_factory=list)
+    losses: list[tuple[str, np.ndarray]] = field(default_factory=list)  # as a piece's `wanted`
+
+    def __add__(self, other: "Changes") -> "Changes":
+        return Changes(self.pieces + other.pieces, self.losses + other.losses)
 
 
 def is_shard(name: str) -> bool:
-    return _SHARD.fullmatch(name) is not None
+    return name.endswith((TAR, PARQUET))
 
 
-def sample_name(place: str, image: str, light_kind: str, light: float) -> str:
-    """What tells a sample from all others in a folder. `place` is "" or ends in a slash."""
-    return f"{place}{light_kind}/{light:g}/{image}"
+def holds_shards(folder: Folder) -> bool:
+    """Or may do so, since version 0.1 kept no index of them."""
+    return _predates_ledger(folder) or any(folder.list(_INDEXES))
 
 
-def write_shard(ledger: Ledger, place: str, number: int, samples: Iterator[Sample]) -> None:
-    """A new shard, unless there is no sample. `number` orders it among the others."""
-    if (first := next(samples, None)) is None:
-        return
-    name, index = f"{place}shard-{number:09d}_{secrets.token_hex(4)}.tar", []
-    with ledger.folder.writer(name) as file:
-        with tarfile.open(
-            fileobj=cast(IO[bytes], hashing := HashingWriter(file)), mode="w|"
-        ) as tar:
-            for sample in chain([first], samples):
-                index.append(_index_row(place, sample))
-                about = json.dumps(sample.about).encode()
-                for extension, data in {**sample.files, ".json": about}.items():
-                    member = tarfile.TarInfo(sample.key + extension)
-                    member.size = len(data)
-                    tar.addfile(member, io.BytesIO(data))
-        _write_index(ledger, name, np.array(index, _INDEX))
-        ledger.record([hashing.row(name)])
+def sample_hash(subfolder: str, ending: str, name: str, light_kind: str, light: float) -> int:
+    """What tells a sample from all others in a folder. `subfolder` is "" or ends in a slash."""
+    return hashed(f"{ending}/{subfolder}{light_kind}/{light:g}/{name}")
 
 
-class Shards:
-    """Our shards in a folder. One that was changed since stays, and so do all its samples."""
+def shard_for(name: str, ending: str) -> tuple[str, str]:
+    """The shard for an image's samples, or only the ending of a numbered one. And their key."""
+    if in_shard := SHARD_FOLDER.match(name):
+        ending, name = f"{in_shard[1]}{in_shard[2] or ''}{ending}", name[in_shard.end() :]
+    folder, slash, base = name.rpartition("/")
+    return ending, folder + slash + base.replace(".", "%2E")
 
-    def __init__(self, ledger: Ledger, entries: Iterable[Entry]) -> None:
-        self._ledger, self._folder = ledger, ledger.folder
-        self._indexes: dict[str, Rows] = {}  # the newest shard first
-        self._add(entries)
 
-    def states(self, samples: Hashes, sources: Hashes) -> NDArray[np.uint8]:
-        """Of the samples that these sources should have been written to."""
-        held = self._held()
-        names, first, count = np.unique(held["sample"], return_index=True, return_counts=True)
-        single = count == 1
-        # Equal sources alone would not do: identical images have them.
-        current = np.isin(samples ^ sources, names[single] ^ held["source"][first[single]])
-        outdated = np.isin(held["sample"], samples[~current])
-        changed = self._changed(self._among(outdated))
-        is_held = np.isin(samples, names)
-        states = np.where(is_held, State.DOUBTFUL, State.MISSING).astype(np.uint8)
-        states[np.isin(samples, self._held(changed)["sample"])] = State.CHANGED
-        states[current] = State.CURRENT
-        return states
+class ShardFolder:
+    """Our shards in it. One that someone has changed stays, and so do all its samples."""
 
-    def settle(self) -> None:
-        """After the workers have ended. Of a sample that several shards hold, the newest stays."""
-        self._refresh()
-        samples = self._held()["sample"]
-        names, count = np.unique(samples, return_counts=True)
-        changed = self._changed(self._among(np.isin(samples, names[count > 1])))
-        self._indexes = {name: self._indexes[name] for name in chain(changed, self._indexes)}
-        repeated = np.ones(len(samples), bool)
-        repeated[np.unique(self._held()["sample"], return_index=True)[1]] = False
-        self._drop(repeated)
+    def __init__(self, folder: Folder, depth: int) -> None:
+        """`depth` is the number of subfolders above a shard, other than those of the input."""
+        self.folder, self._depth, self.ledger = folder, depth, Ledger(folder)
+        listed = folder.list(skip=lambda subfolder: subfolder == RECORDS)
+        entries = sorted(entry for entry in listed if is_shard(entry.name))
+        if _predates_ledger(folder):  # whether such a file is ours is decided when it matters
+            unknown = [entry for entry in entries if not self.ledger.digests(entry.name)]
+            self.ledger.adopt([(hashed(e.name), UNKNOWN, UNKNOWN, e.size) for e in unknown])
+        self.names = [entry.name for entry in entries]
 
-    def count_others(self, images: Hashes) -> int:
-        return int((~np.isin(self._held()["image"], images)).sum())
+    def is_ours(self, shard: str) -> bool:
+        """Whether it is missing, or as we wrote it."""
+        return self.ledger.may_replace(shard)
 
-    def prune(self, images: Hashes) -> int:
-        """Drop the samples of any images but these. Returns how many."""
-        return self._drop(~np.isin(self._held()["image"], images))
-
-    def _refresh(self, deleted: Iterable[str] = ()) -> None:
-        self._ledger.settle(deleted=deleted)
-        listed = self._folder.list(skip=lambda subfolder: subfolder == RECORDS)
-        self._add(e for e in listed if is_shard(e.name) and e.name not in self._indexes)
-
-    def _add(self, entries: Iterable[Entry]) -> None:
-        newest_first = sorted(entries, key=lambda entry: -entry.modified)
-        names = [entry.name for entry in newest_first if self._ledger.digests(entry.name)]
-        indexes = overlapped(self._folder, self._index_of, names)
-        self._indexes = dict(zip(names, indexes, strict=True)) | self._indexes
-
-    def _held(self, shards: Iterable[str] | None = None) -> Rows:
-        indexes = map(self._indexes.__getitem__, self._indexes if shards is None else shards)
-        return np.concatenate([np.empty(0, _INDEX), *indexes])
-
-    def _among(self, chosen: NDArray[np.bool_]) -> dict[str, NDArray[np.bool_]]:
-        """Flags for `_held()`, split by shard, for the shards that have any set."""
-        parts = np.split(chosen, np.cumsum([len(i) for i in self._indexes.values()], dtype=int))
-        return {name: part for name, part in zip(self._indexes, parts, strict=False) if part.any()}
-
-    def _changed(self, shards: Iterable[str]) -> list[str]:
-        verdicts = overlapped(self._folder, self._ledger.may_replace, shards := list(shards), 4)
-        return [name for name, is_ours in zip(shards, verdicts, strict=True) if not is_ours]
-
-    def _drop(self, unwanted: NDArray[np.bool_]) -> int:
-        losses = self._among(unwanted)
-        for name in self._changed(losses):
-            del losses[name]
-        for name, lost in losses.items():
-            if not lost.all():
-                sources = self._indexes[name]["source"].tolist()
-                rows = zip(self._read(name), sources, lost, strict=True)
-                kept = (s._replace(source=source) for s, source, is_lost in rows if not is_lost)
-                write_shard(self._ledger, *_place_and_number(name), kept)
-            self._folder.delete([name, _index_name(name)])
-            del self._indexes[name]
-        if losses:
-            self._refresh(deleted=losses)
-        return sum(int(lost.sum()) for lost in losses.values())
-
-    def _index_of(self, shard: str) -> Rows:
+    def index(self, shard: str, places_of: Any = None) -> Rows:
+        """One that is lost is made again, given the way from images' names to their places."""
+        if not self.ledger.digests(shard):
+            return np.empty(0, INDEX)
         with suppress(FileNotFoundError, BrokenSeal):
-            return unseal_arrays(self._folder.read(_index_name(shard)))["index"]
-        place, rows = _place_and_number(shard)[0], []
-        with suppress(tarfile.TarError, KeyError, ValueError):  # someone has packed it otherwise
-            rows = [_index_row(place, sample) for sample in self._read(shard)]
-        _write_index(self._ledger, shard, index := np.array(rows, _INDEX))
-        return index
+            if (
+                index := unseal_arrays(self.folder.read(_index_name(shard)))["index"]
+            ).dtype == INDEX:
+                return index
+        subfolder, ending = "".join(f"{at}/" for at in shard.split("/")[: self._depth]), _end(shard)
+
+        def row(position: int, sample: Sample) -> tuple[Any, ...]:
+            name, is_numbered = sample.name, shard_for(sample.name, ending)[0] == ending
+            own = sample_hash(subfolder, ending, name, sample.light_kind, sample.light)
+            return own, hashed(name), places_of([name])[0], UNKNOWN, position, 1, is_numbered
+
+        rows = []
+        # Someone may have packed it otherwise.
+        with suppress(tarfile.TarError, pa.ArrowException, KeyError, TypeError, ValueError):
+            rows = [row(*each) for each in enumerate(self._read(shard))]
+        self.folder.write(_index_name(shard), seal_arrays({"index": np.array(rows, INDEX)}))
+        return np.array(rows, INDEX)
+
+    def apply(self, changes: Changes) -> None:
+        """New samples appear before old ones go, so a kill loses none, and a rerun tidies up."""
+        pieces, lost = defaultdict(list), defaultdict(set)
+        for piece in sorted(changes.pieces, key=lambda piece: piece[:3]):
+            pieces[piece.shard].append(piece)
+        for shard, numbers in changes.losses:
+            lost[shard].update(numbers.tolist())
+        if not (pieces or lost):
+            return
+        self._written: list[str] = []
+        self._deleted: list[str] = []
+        for ending in [shard for shard in pieces if _is_only_ending(shard)]:
+            self._add_numbered(ending, self._from_pieces(pieces.pop(ending)))
+        renew = partial(self._renew, pieces, lost)
+        list(overlapped(self.folder, renew, sorted(pieces.keys() | lost.keys()), 4))
+        self._close_gaps()
+        self.ledger.settle(hashes_of(self._written), set(self._deleted).difference(self.names))
+
+    def _add_numbered(self, ending: str, samples: Iterator[Indexed]) -> None:
+        free = (n for n in map(partial(_numbered, ending), count()) if n not in self.names)
+        for first in samples:
+            self._write(next(free), _one_shard_of(chain([first], samples)))
+
+    def _renew(self, pieces: dict[str, list[Piece]], lost: dict[str, set[int]], shard: str) -> None:
+        if not self.is_ours(shard):
+            return
+        held = self._indexed(shard) if shard in self.names else ()
+        kept = (each for number, each in enumerate(held) if number not in lost.get(shard, ()))
+        new = self._from_pieces(pieces.get(shard, ()))
+        samples = heapq.merge(kept, new, key=lambda each: each[0][_POSITION])
+        if first := next(samples, None):
+            self._write(shard, chain([first], samples))
+        else:
+            self._delete(shard)
+
+    def _close_gaps(self) -> None:
+        """The last shard takes the number of one that has lost all its samples."""
+        for gap in sorted(self._deleted):
+            if (lost := _NUMBERED.fullmatch(gap)) and gap not in self.names:
+                others = filter(None, map(_NUMBERED.fullmatch, self.names))
+                last = max((m[0] for m in others if m.group(1, 3) == lost.group(1, 3)), default="")
+                if last > gap and self.index(last)["is_numbered"].any() and self.is_ours(last):
+                    self._write(gap, self._indexed(last))
+                    self._delete(last)
+
+    def _from_pieces(self, pieces: Iterable[Piece]) -> Iterator[Indexed]:
+        """By position within each part. Pieces hardly overlap, so few are read twice."""
+
+        @lru_cache(2)
+        def samples_in(name: str) -> list[Sample]:
+            return list(read_samples(io.BytesIO(self.folder.read(name)), PARQUET))
+
+        for _, of_part in groupby(pieces, lambda piece: piece.part):
+            order = [
+                (row[_POSITION], piece.name, number, row)
+                for piece in of_part
+                for number, row in zip(
+                    piece.wanted.tolist(),
+                    piece_index(self.folder, piece.name)[piece.wanted].tolist(),
+                    strict=True,
+                )
+            ]
+            yield from ((row, samples_in(name)[number]) for _, name, number, row in sorted(order))
+
+    def _indexed(self, shard: str) -> Iterator[Indexed]:
+        return zip(self.index(shard).tolist(), self._read(shard), strict=True)
 
     def _read(self, shard: str) -> Iterator[Sample]:
-        with tarfile.open(fileobj=io.BytesIO(self._folder.read(shard)), mode="r:") as tar:
-            members = (member for member in tar if member.isfile())
-            for key, group in groupby(members, lambda member: member.name.rpartition(".")[0]):
-                files = {
-                    member.name.removeprefix(key): cast(IO[bytes], tar.extractfile(member)).read()
-                    for member in group
-                }
-                about = json.loads(files.pop(".json"))
-                yield Sample(key, files, about, UNKNOWN)
+        url = f"{self.folder.url}/{shard}"
+        return read_samples(ReadAhead(url, stat_file(url)), _end(shard))
+
+    def _write(self, shard: str, samples: Iterable[Indexed]) -> None:
+        rows: list[Any] = []
+        with self.folder.writer(shard) as file:
+            write_samples(hashing := HashingWriter(file), _end(shard), _noting(rows, samples))
+            self.ledger.record([hashing.row(shard)])
+            self.folder.delete([_index_name(shard)])  # which must never tell of another version
+        self.folder.write(_index_name(shard), seal_arrays({"index": np.array(rows, INDEX)}))
+        self._written.append(shard)
+        self.names += [shard] * (shard not in self.names)
+
+    def _delete(self, shard: str) -> None:
+        self.folder.delete([_index_name(shard), shard])
+        self._deleted.append(shard)
+        self.names.remove(shard)
 
 
-def _place_and_number(shard: str) -> tuple[str, int]:
-    folder, slash, name = shard.rpartition("/")
-    return folder + slash, int(name.removeprefix("shard-")[:9])
+@dataclass(frozen=True)
+class Pieces:
+    """Those of one export, each with an index. A piece holds what one batch has for one shard."""
+
+    folder: Folder
+    token: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    def write(self, part: str, shard: str, samples: Iterable[Indexed]) -> None:
+        name, rows = f"{PIECES}/{self.token}/part{part}/{secrets.token_hex(8)}", list[Any]()
+        with self.folder.writer(name) as file:
+            write_samples(file, PARQUET, _noting(rows, samples))
+        about = {"index": np.array(rows, INDEX), "shard": np.array([shard])}
+        self.folder.write(f"{name}.npz", seal_arrays(about))
+
+    def of_part(self, part: str) -> Iterator[tuple[str, str, Rows]]:
+        """The name, the shard and the index of each."""
+        listed = self.folder.list(f"{PIECES}/{self.token}/part{part}")
+        names = sorted(entry.name for entry in listed if entry.name.endswith(".npz"))
+        for name, data in zip(names, overlapped(self.folder, self.folder.read, names), strict=True):
+            about = unseal_arrays(data)
+            yield name.removesuffix(".npz"), str(about["shard"][0]), about["index"]
+
+    def clear(self) -> None:
+        """Also those that a killed export has left, once no export can still be using them."""
+        long_ago = time.time() - _ABANDONED_SECONDS
+        listed = self.folder.list(PIECES)
+        self.folder.delete(
+            [e.name for e in listed if self.token in e.name or e.modified < long_ago]
+        )
 
 
-def _index_row(place: str, sample: Sample) -> tuple[int, int, int]:
-    image, kind, level = (sample.about[key] for key in ("image", "light_kind", "light"))
-    return hashed(sample_name(place, image, kind, level)), hashed(image), sample.source
+def piece_index(folder: Folder, name: str) -> Rows:
+    return unseal_arrays(folder.read(f"{name}.npz"))["index"]
+
+
+def _noting(rows: list[Any], samples: Iterable[Indexed]) -> Iterator[Sample]:
+    for row, sample in samples:
+        rows.append(row)
+        yield sample
+
+
+def _one_shard_of(samples: Iterator[Indexed]) -> Iterator[Indexed]:
+    size = 0
+    for row, sample in islice(samples, MOST_SAMPLES):
+        yield row, sample
+        if (size := size + len(sample.content)) >= MOST_BYTES:
+            return
+
+
+def _is_only_ending(shard: str) -> bool:
+    return shard.rpartition("/")[2] in (TAR, PARQUET)
+
+
+def _numbered(ending: str, number: int) -> str:
+    subfolder, _, extension = ending.rpartition(".")
+    return f"{subfolder}shard-{number:06d}.{extension}"
+
+
+def _end(shard: str) -> str:
+    return splitext(shard)[1]
 
 
 def _index_name(shard: str) -> str:
-    return f"{RECORDS}/shards/{hashed(shard):016x}.npz"
+    return f"{_INDEXES}/{hashed(shard):016x}.npz"
 
 
-def _write_index(ledger: Ledger, shard: str, index: Rows) -> None:
-    ledger.folder.write(_index_name(shard), seal_arrays({"index": index}))
+def _predates_ledger(folder: Folder) -> bool:
+    with suppress(FileNotFoundError):
+        return not folder.read(OUTPUT_MARKER)
+    return False
