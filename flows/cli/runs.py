@@ -36,6 +36,8 @@ EXPORTED = ("maps", "masks", "cutouts", "crops", "thumbnails", "overlays", "reli
 class Layout(StrEnum):
     folders = "folders"
     webdataset = "webdataset"
+    parquet = "parquet"
+    zarr = "zarr"
 
 
 def status(place: Place = None, store: StoreOption = None, as_json: AsJson = False) -> int:
@@ -182,7 +184,9 @@ def _print_pair(pair: Mapping[str, Any], ranking: str) -> None:
 def export(
     run: Run,
     what: Annotated[list[str] | None, kinds_option(EXPORTED)] = None,
-    layout: Annotated[Layout, Option("--format", help="Files, or tar shards.")] = Layout.folders,
+    layout: Annotated[
+        Layout, Option("--format", help="Files, shards or one array.")
+    ] = Layout.folders,
     out: Annotated[str | None, path_option("[default: RUN/exports]")] = None,
     methods: Annotated[
         list[str] | None,
@@ -199,11 +203,11 @@ def export(
     from flows.commands.export import export_run
 
     implied = ["thumbnails"] if style["size"] else [] if crop else ["maps"]
-    kinds = chosen_kinds(what, EXPORTED) or implied
+    kinds = chosen_kinds(what, EXPORTED) or (["maps"] if layout is Layout.zarr else implied)
     folder, failed = export_run(
         run,
         kinds,
-        shards=layout is Layout.webdataset,
+        layout=layout.value,
         out=out,
         methods=methods,
         light=light,

@@ -1,4 +1,4 @@
-"""Writing a run's results out as pictures, in folders or WebDataset shards."""
+"""Writing a run's results out as pictures, in folders or shards, or as an array."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,21 +20,25 @@ from flows.results.boxes import Boxes
 from flows.results.exports import series_of
 from flows.results.inventory import Inventory
 from flows.results.layout import BOXES_FILE, CURVES_FILE, EXPORTS, FAILURES_FILE, SCORES_FILE
+from flows.results.map_arrays import ARRAYS, DEFAULT_SHAPE, KeptMaps, write_array
 from flows.results.origins import is_shared, is_taken, record_origin
+from flows.results.packed import Packed
+from flows.results.pruning import prune
 from flows.results.result import Result, open_run
 from flows.results.saved_pictures import (
     PRUNING_A_SUBSET,
     Departed,
     Pictures,
-    images_for,
-    prune,
 )
 from flows.settings.job import parse_ratios
 from flows.settings.levels import parse_levels
 from saliency_tasks.lighting import Light
+from saliency_tasks.pictures.style import listed, parse_size
 from storage.folder import Folder
 from storage.outputs import Outputs, claim_folder, exists
+from storage.outputs.shard_formats import PARQUET, TAR
 
+SHARDS = {"webdataset": TAR, "parquet": PARQUET}
 REPLACED, LOST = "replaced", "lost"  # names of totals
 
 
@@ -42,7 +46,7 @@ def export_run(
     run: str,
     kinds: Sequence[str],
     *,
-    shards: bool = False,
+    layout: str = "folders",
     out: str | None = None,
     methods: Sequence[str] | None = None,
     light: str | None = None,
@@ -73,12 +77,16 @@ def export_run(
     if pruning and has_others:
         raise BadSettings(f"--prune would remove the exports of other data from {folder.url}")
     (outputs := Outputs(folder)).check([FAILURES_FILE, *[BOXES_FILE] * has_boxes])
-    saved, datasets = [], len(result.details["datasets"])
+    shape = _array_shape(kinds, style or {}) if layout == ARRAYS else None
+    saved, datasets = list[Pictures | Packed](), len(result.details["datasets"])
     departed: Departed = None if pruning or is_subset or has_others else "count"
-    for kind in (kind for kind in dict.fromkeys(kinds) if kind != "boxes"):
+    for kind in (kind for kind in dict.fromkeys(kinds) if kind != "boxes" and not shape):
         claim_folder(folder / kind)
         series = series_of(kind, result.job, chosen, lights, look)
-        saved.append(Pictures(folder / kind, series, datasets, departed, shards=shards))
+        about = folder / kind, series, datasets, departed
+        saved.append(Packed(*about, SHARDS[layout]) if layout in SHARDS else Pictures(*about))
+    if shape:
+        claim_folder(folder / ARRAYS)
     boxed = [
         replace(method, boxes=replace(boxes_of(method.map, ratios), edition=method.boxes.edition))
         for method in chosen
@@ -88,16 +96,23 @@ def export_run(
     is_risky = bool(result.details["failed"] and count)
     engine.workers = workers_here(count, seconds_each=0.0007, risky=is_risky)
     with TemporaryDirectory() as scratch, closing(engine.workers):
-        images = images_for(result, saved, Folder(scratch))
+        images = result.images(Folder(scratch))
         if is_elsewhere:
             if is_taken(folder, origin) and engine.run(images, [_Replaced(saved)]).totals[REPLACED]:
                 raise BadSettings(
                     f"{folder.url} holds exports of other images with these names: "
                     "use another --out"
                 )
+            if shape and is_taken(folder, origin):
+                raise BadSettings(f"{folder.url} holds exports of other images: use another --out")
             record_origin(folder, origin)
         engine.progress.append(ConsoleProgress())
-        made = [*[_BoxesAgain(boxed)] * has_boxes, *saved, Inventory()]
+        made = [
+            *[_BoxesAgain(boxed)] * has_boxes,
+            *saved,
+            *[KeptMaps(chosen)] * bool(shape),
+            Inventory(),
+        ]
         with outputs.together() as draft:
             sums = engine.run(images, made, draft, title="Exporting")
             if (lost := sums.totals.get(LOST)) and exists(folder, BOXES_FILE):
@@ -105,15 +120,25 @@ def export_run(
                     f"{folder.url}/{BOXES_FILE} stays as it is, since "
                     f"{counted(lost.total(), 'image')} would now have no box: {next(iter(lost))}"
                 )
+        for method in chosen:
+            if shape and len(method.lights):
+                write_array(engine, images, method, shape, folder / ARRAYS)
         if pruning:
             prune(result, [folder], Folder(scratch))
     return folder, sums.failed
 
 
+def _array_shape(kinds: Sequence[str], style: Mapping[str, Any]) -> tuple[int, int]:
+    sizes = listed(style.get("size") or ())
+    if set(kinds) - {"boxes"} != {"maps"} or len(sizes) > 1:
+        raise BadSettings("a Zarr array holds maps of one size: give -w maps, and one --size")
+    return parse_size(*sizes) if sizes else DEFAULT_SHAPE
+
+
 class _Replaced(Output):
     """Counts the pictures that an export would replace, and writes none."""
 
-    def __init__(self, folders: Sequence[Pictures]) -> None:
+    def __init__(self, folders: Sequence[Pictures | Packed]) -> None:
         self._folders = folders
 
     def survey(self, images: Images, on_worker: Callable[[Callable[[], Any]], Any]) -> None:

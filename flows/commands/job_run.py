@@ -38,6 +38,7 @@ from flows.results.layout import (
     SUMMARY_FILE,
 )
 from flows.results.origins import is_shared, is_taken, record_origin
+from flows.results.pruning import prune
 from flows.results.result import Result
 from flows.results.saved_pictures import (
     PRUNING_A_SUBSET,
@@ -45,7 +46,6 @@ from flows.results.saved_pictures import (
     Pictures,
     Series,
     map_png,
-    prune,
 )
 from flows.results.scores import Scores
 from flows.results.summary import summarise, write_summary

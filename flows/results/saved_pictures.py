@@ -1,4 +1,4 @@
-"""Saved maps and exports: results as files or shards, written only where missing or outdated."""
+"""Saved maps and exports: results as files, written only where missing or outdated."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -11,31 +11,22 @@ import numpy as np
 
 from flows.engine.partition import Gathered, Images, Output, Partition, Target, Variant
 from flows.graph.sources import File, is_lit, keys_of
-from flows.graph.stages import IMAGE, PHOTO
-from flows.report.previews import PREVIEW
 from flows.report.wording import counted
-from flows.results.result import Result
 from saliency_tasks.arrays import Map, resize
 from saliency_tasks.lighting import Light
-from saliency_tasks.pictures.style import KINDS
 from saliency_tasks.stage import Stage
 from storage.arrow import from_numpy
-from storage.cache.garbage import drop_unused_images
-from storage.datasets import OUTPUT_MARKER
 from storage.decoding import encode_png
 from storage.folder import Folder
-from storage.outputs import exists
 from storage.outputs.ledger import Hashes, Ledger, State, hashed, hashes_of
 from storage.outputs.picture_folder import (
     Picture,
     PictureFolder,
     Survey,
-    holds_shards,
     image_of,
     listing_table,
     write_pictures,
 )
-from storage.outputs.shards import Sample, sample_name, write_shard
 from storage.parts import PLACE, Spill, places_of
 
 RELIT = "relit"  # the kind that has no folder for each method
@@ -49,12 +40,12 @@ SPILLED_NAMES = 1 << 17  # in memory at a time
 Departed: TypeAlias = Literal["count", "remove"] | None
 
 _DEPTHS = {RELIT: 1, "crops": 3, "thumbnails": 3}  # of the folders above an image's name, if not 2
-_DEPARTED = "of images that have left the data set"
+DEPARTED = "of images that have left the data set"
 _KEPT = {
     "changed": ("changed by someone else", "Move one away to renew it"),
     "failed": ("of images that now fail", "Such pictures may be outdated"),
-    "departed": (_DEPARTED, "--prune removes such pictures"),
-    "unpruned": (_DEPARTED, "Someone else has changed such pictures"),
+    "departed": (DEPARTED, "--prune removes such pictures"),
+    "unpruned": (DEPARTED, "Someone else has changed such pictures"),
 }
 
 
@@ -97,29 +88,23 @@ class _Work(NamedTuple):
 
 
 class Pictures(Output):
-    """The folder of one kind of picture, as files or as shards. Shards need one partition."""
+    """The folder of one kind of picture."""
 
     def __init__(
-        self,
-        folder: Folder,
-        series: Sequence[Series],
-        datasets: int,
-        departed: Departed,
-        *,
-        shards: bool = False,
+        self, folder: Folder, series: Sequence[Series], datasets: int, departed: Departed
     ) -> None:
         """`folder` is named after the kind, and `datasets` is how many the job has."""
-        self.folder, self._depth = folder, _DEPTHS.get(folder.url.rpartition("/")[2], 2)
-        # The numbers of the series that each stage is for. A shard is written from one stream.
+        self.folder, self._depth = folder, depth_of(folder)
+        # The numbers of the series that each stage is for.
         self._numbers: dict[Stage, list[int]] = {}
         for number, each in enumerate(series):
-            shared = None if shards else each.together
+            shared = each.together
             # The fingerprint gives each of two equal methods a sink of its own.
             owner = each.subfolder.partition("/")[0] if shared else each.subfolder
             stage = replace(shared or each.stage, stored=False, fingerprint=owner)
             self._numbers.setdefault(stage, []).append(number)
         self.stages = list(self._numbers)
-        self._series, self.in_shards, self._departed = series, shards, departed
+        self._series, self._departed = series, departed
         self._key, self._datasets = f"pictures:{hashed(folder.url)}", datasets
         self._surveyed: tuple[Survey, Spill] | None = None
 
@@ -142,10 +127,7 @@ class Pictures(Output):
             lights = [partition.kit.lights[number] for number in series.lights]
             starts = [self._name(series, light) for light in lights]
             names = hashes_of(f"{a}{image}{z}" for image in images for a, z in starts)
-            if self.in_shards:
-                states = files.shards.states(names, _sources(partition, series).ravel())
-            else:
-                states = files.states(names)
+            states = files.states(names)
             found.names.append(names.reshape(len(images), len(lights)))
             found.states.append(states.reshape(len(images), len(lights)))
 
@@ -153,7 +135,7 @@ class Pictures(Output):
         for stage, numbers in self._numbers.items():
             wanted, work = partition.variants(rows=[]), []
             for number in numbers:
-                sources = _sources(partition, series := self._series[number])
+                sources = sources_of(partition, series := self._series[number])
                 wanted[:, series.lights] |= (needed := self._needed(partition, number, sources))
                 work.append(_Work(number, sources, needed))
             yield Target(stage, wanted, partial(self._write, partition, work))
@@ -163,24 +145,21 @@ class Pictures(Output):
         self.prepare(partition)
         states = partition.state[self._key].states
         needed = (
-            self._needed(partition, n, _sources(partition, s)) for n, s in enumerate(self._series)
+            self._needed(partition, n, sources_of(partition, s)) for n, s in enumerate(self._series)
         )
         return sum(int((states[n][each] != State.MISSING).sum()) for n, each in enumerate(needed))
 
     def gather(self, partition: Partition) -> Iterator[Gathered]:
         found, counts = partition.state[self._key], Counter[str]()
-        files, written, was_needed = found.files, [np.empty(0, np.uint64)], False
+        files, written = found.files, [np.empty(0, np.uint64)]
         for stage, number in ((s, n) for s, numbers in self._numbers.items() for n in numbers):
-            needed = self._needed(partition, number, _sources(partition, self._series[number]))
+            needed = self._needed(partition, number, sources_of(partition, self._series[number]))
             good, states = partition.available(stage)[:, None], found.states[number]
             written.append(found.names[number][needed & good])
             counts["changed"] += int((states == State.CHANGED).sum())
             counts["failed"] += int((needed & ~good & (states != State.MISSING)).sum())
-            was_needed |= bool(needed.any())
-        counts["changed"] += files.settle(written[0] if self.in_shards else np.concatenate(written))
+        counts["changed"] += files.settle(np.concatenate(written))
         counts["empty"] = sum(int(files.is_empty(names.ravel()).sum()) for names in found.names)
-        if self.in_shards and was_needed:
-            files.shards.settle()
         if self._departed:
             others = files.count_others(images := hashes_of(found.images))
             if self._departed == "remove":
@@ -195,22 +174,10 @@ class Pictures(Output):
     def conclude(self, totals: Mapping[Hashable, Any], note: Callable[[str], None]) -> None:
         if self._surveyed:
             self._surveyed[0].close()
-        counts, url = totals[self._key], self.folder.url
-        if counts["removed"]:
-            note(f"Removed {counted(counts['removed'], 'picture')} {_DEPARTED} from {url}.")
-        if counts["empty"]:
-            note(
-                f"Left out {counted(counts['empty'], 'picture')} with no object from {url}. "
-                "In boxes.parquet, such images have `found` false."
-            )
-        for kind, (which, advice) in _KEPT.items():
-            if counts[kind]:
-                note(f"Kept {counted(counts[kind], 'picture')} {which} in {url}. {advice}.")
+        note_outcome(totals[self._key], self.folder, note)
 
     def _name(self, series: Series, light: Light) -> tuple[str, str]:
         """What stands before and after the image's name."""
-        if self.in_shards:
-            return sample_name(series.subfolder, "", light.kind, light.level), ""
         return f"{series.subfolder}{light.label}/", series.extension
 
     def _needed(self, partition: Partition, number: int, sources: Hashes) -> np.ndarray:
@@ -222,7 +189,7 @@ class Pictures(Output):
     def _write(
         self, partition: Partition, work: Sequence[_Work], results: Iterator[tuple[Variant, Any]]
     ) -> None:
-        """On a worker. A batch makes one shard."""
+        """On a worker."""
         found, series = partition.state[self._key], self._series[work[0].number]
         columns = {light: column for column, light in enumerate(series.lights.tolist())}
         if not is_lit(series.stage):  # such as ready maps, which stand for normal light
@@ -237,23 +204,30 @@ class Pictures(Output):
                     is_listed = found.states[number][row, column] != State.MISSING
                     yield Picture(name, int(sources[row, column]), content, is_listed)
 
-        def sample(row: int, column: int, content: bytes) -> Sample:
-            image, light, sources = found.images[row], lights[column], work[0].sources
-            key = f"{hashed(image):016x}_{light.label.replace('.', 'p')}"
-            about = {"image": image, "light": light.level, "light_kind": light.kind}
-            return Sample(key, {series.extension: content}, about, int(sources[row, column]))
-
         given = ((row, columns[light], content) for (row, light), content in results)
-        if self.in_shards:
-            given = (each for each in given if each[2])
-            write_shard(
-                found.ledger, series.subfolder, int(partition.rows[0]), starmap(sample, given)
-            )
-        else:
-            write_pictures(found.ledger, chain.from_iterable(starmap(pictures, given)))
+        write_pictures(found.ledger, chain.from_iterable(starmap(pictures, given)))
 
 
-def _sources(partition: Partition, series: Series) -> Hashes:
+def depth_of(folder: Folder) -> int:
+    """How many folders stand above an image's name, in the folder of a kind."""
+    return _DEPTHS.get(folder.url.rpartition("/")[2], 2)
+
+
+def note_outcome(counts: Counter[str], folder: Folder, note: Callable[[str], None]) -> None:
+    url = folder.url
+    if counts["removed"]:
+        note(f"Removed {counted(counts['removed'], 'picture')} {DEPARTED} from {url}.")
+    if counts["empty"]:
+        note(
+            f"Left out {counted(counts['empty'], 'picture')} with no object from {url}. "
+            "In boxes.parquet, such images have `found` false."
+        )
+    for kind, (which, advice) in _KEPT.items():
+        if counts[kind]:
+            note(f"Kept {counted(counts[kind], 'picture')} {which} in {url}. {advice}.")
+
+
+def sources_of(partition: Partition, series: Series) -> Hashes:
     """For each picture, a hash of all that it is made from."""
     shape, recipe = (len(partition.samples), len(series.lights)), series.stage.recipe.encode()
     rows, columns = np.indices(shape).reshape(2, -1)
@@ -270,26 +244,3 @@ def _spill(survey: Survey, spill: Spill, folders: int) -> tuple[Survey, Spill]:
         spill = spill.having([spill.write(table.append_column(PLACE, from_numpy(places)))])
         if len(table) < SPILLED_NAMES:
             return survey, spill
-
-
-def prune(result: Result, parents: Sequence[Folder], scratch: Folder) -> None:
-    """Remove the pictures of images that have left the data set, from folders and the store."""
-    engine, datasets = result.engine, len(result.details["datasets"])
-    folders = [
-        Pictures(parent / kind, (), datasets, "remove")
-        for parent in parents
-        for kind in KINDS
-        if exists(parent / kind, OUTPUT_MARKER)
-    ]
-    engine.run(images_for(result, folders, scratch), folders, title="Pruning")
-    store = engine.kit.store
-    if dropped := drop_unused_images(store, [PREVIEW, PHOTO.name, IMAGE.name]):
-        engine.progress.note(
-            f"Removed {counted(dropped, 'picture')} {_DEPARTED} from {store.root.url}."
-        )
-
-
-def images_for(result: Result, folders: Sequence[Pictures], scratch: Folder) -> Images:
-    """A shard holds images of any part, so with shards there is one partition."""
-    has_shards = any(each.in_shards or holds_shards(each.folder) for each in folders)
-    return result.images(None if has_shards else scratch)

@@ -19,7 +19,7 @@ from flows.commands.console import ConsoleProgress
 from flows.commands.job_run import JobRun
 from flows.engine.workers import Threads
 from flows.errors import BadSettings
-from flows.results.saved_pictures import Pictures
+from flows.results.packed import Packed
 from flows.settings import make_job
 from storage.cache import Store, load_index
 from storage.cache.store import shelf_names
@@ -134,7 +134,8 @@ def test_corrected_pictures_stay_even_in_a_copy_of_the_folder(command):
     assert after.items() < mine.items()
 
 
-def test_a_changed_shard_stays_and_no_sample_comes_twice(command):
+def test_a_changed_shard_stays_and_no_sample_comes_twice(command, monkeypatch):
+    monkeypatch.setattr("storage.outputs.shards.MOST_SAMPLES", 1)
     command("run data -m ft --out out")
     command(f"export out {SHARDS}")
     before = samples_in("out/exports")
@@ -150,14 +151,14 @@ def test_a_changed_shard_stays_and_no_sample_comes_twice(command):
 
 
 def test_a_batch_that_comes_again_leaves_no_sample_twice(command, monkeypatch):
-    write_once = Pictures._write
+    write_once = Packed._write
 
     def write_twice(*arguments):
         results = list(arguments[-1])
         write_once(*arguments[:-1], iter(results))
         write_once(*arguments[:-1], iter(results[:1]))
 
-    monkeypatch.setattr(Pictures, "_write", write_twice)
+    monkeypatch.setattr(Packed, "_write", write_twice)
     command("run data -m ft --light 0.5,1 --out out")
     command(f"export out {SHARDS}")
     assert images_in("out/exports") == sorted(["0000", "0001", "0002"] * 2)

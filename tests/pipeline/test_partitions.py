@@ -105,7 +105,7 @@ def test_departed_images_are_pruned_and_edited_pictures_stay(divide):
     run_directly(datasets, prune=True, **job)
     del before["data/0002.png"]
     assert contents("out/maps/ft/1") == before | {"data/0001.png": b"mine"}
-    export_run("out", ["masks"], shards=True)
+    export_run("out", ["masks"], layout="webdataset")
     Folder("more").delete(["images/0000.png", "masks/0000.png"])
     run_directly(datasets, prune=True, **job)
     assert [name for name in images_in("out/exports") if "more" in name] == [
