@@ -1,5 +1,6 @@
-"""Real servers on loopback for the tests: SeaweedFS as S3, and a proxy that counts and fails."""
+"""Real servers on loopback for the tests: S3, Azure, and a proxy that counts and fails."""
 
+import hmac
 import http.client
 import json
 import os
@@ -8,7 +9,9 @@ import socket
 import subprocess
 import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from base64 import b64encode
+from contextlib import ExitStack, closing, contextmanager, suppress
+from email.utils import formatdate
 from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -193,3 +196,48 @@ class _Forwarder(BaseHTTPRequestHandler):
         self.wfile.write(content)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = forward
+
+
+@contextmanager
+def azurite(directory):
+    """Runs Microsoft's emulator with the empty container BUCKET, and gives the variables for it."""
+    (port,), account, key = free_ports(1), "tests", b64encode(SECRET_KEY.encode()).decode()
+    options = ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+    command = [require("azurite-blob"), "--blobHost=127.0.0.1", f"--blobPort={port}", *options]
+    endpoint, log = f"http://127.0.0.1:{port}/{account}", directory / "azurite.log"
+    environment = os.environ | {"AZURITE_ACCOUNTS": f"{account}:{key}"}
+    with log.open("wb") as output:
+        server = subprocess.Popen(
+            command, cwd=directory, env=environment, stdout=output, stderr=output
+        )
+    try:
+        deadline = time.monotonic() + 120
+        while not _make_container(endpoint, account):
+            if server.poll() is not None or time.monotonic() > deadline:
+                pytest.fail(f"Azurite did not start:\n{log.read_text()[-2000:]}")
+            time.sleep(0.1)
+        yield {
+            "AZURE_STORAGE_ACCOUNT_NAME": account,
+            "AZURE_STORAGE_ACCOUNT_KEY": key,
+            "AZURE_STORAGE_ENDPOINT": endpoint,
+            "NO_PROXY": "127.0.0.1,localhost",
+        }
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _make_container(endpoint, account):
+    """obstore cannot, so the request is signed here, with none of the eleven standard headers."""
+    headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
+    lines = ["PUT", *[""] * 11, *map(":".join, headers.items())]
+    text = "\n".join([*lines, f"/{account}/{account}/{BUCKET}", "restype:container"])
+    signature = b64encode(hmac.digest(SECRET_KEY.encode(), text.encode(), "sha256")).decode()
+    headers["Authorization"] = f"SharedKey {account}:{signature}"
+    with (
+        suppress(ConnectionError),
+        closing(http.client.HTTPConnection(urlsplit(endpoint).netloc)) as server,
+    ):
+        server.request("PUT", f"/{account}/{BUCKET}?restype=container", headers=headers)
+        return server.getresponse().status == 201
+    return False

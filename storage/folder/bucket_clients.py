@@ -49,6 +49,9 @@ def connect(url: str) -> tuple[Any, str]:
 def _client(root: str, environment: Environment, seconds: float) -> Any:
     """One client per bucket, made afresh under other settings."""
     settings, options = _s3_settings(environment) if is_s3(root) else ({}, {})
+    endpoint = dict(environment).get("AZURE_STORAGE_ENDPOINT", "")
+    if root.startswith("az://") and endpoint.startswith("http://"):
+        options = {"allow_http": True}
     retries: Any = {
         "max_retries": 1000 if seconds else 0,
         "retry_timeout": timedelta(seconds=seconds),
