@@ -6,7 +6,17 @@ from pathlib import Path
 
 RATIOS = ["ocltp", "scoring", "methods", "main_job", "start_up"]  # about ten minutes
 FUNCTIONS = ["lighting", "metrics", "extra_metrics", "renders", "exports", "first_calls"]
-LONGER = ["sizes", "scale", "peers", "capacity", "faults", "fine_tuning", "devices", "gpu"]
+LONGER = [
+    "sizes",
+    "scale",
+    "shards",
+    "peers",
+    "capacity",
+    "faults",
+    "fine_tuning",
+    "devices",
+    "gpu",
+]
 SCORES = ["accuracy", "networks", "matting", "framing", "published_maps", "ablation"]
 
 parser = argparse.ArgumentParser(usage=__doc__)
