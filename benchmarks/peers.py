@@ -1,8 +1,7 @@
 """`neural` and saved maps over 20,000 photographs, beside Daft and a bare pool.
 
-The peers run the same ONNX file, with OpenCV around it. The last one calls this project's decoder
-and encoder instead, which makes it the ceiling. Daft is timed if it is installed.
-python -m benchmarks.peers daft|pool|ceiling NETWORK IMAGES OUT runs one peer.
+The peers run the same ONNX file, with OpenCV around it. Daft is timed if it is installed.
+python -m benchmarks.peers daft|pool NETWORK IMAGES OUT runs one peer.
 """
 
 import sys
@@ -39,25 +38,6 @@ def save_with_opencv(network: str, out: str, path: str) -> str:
     return path
 
 
-@cache
-def neural() -> Any:
-    from saliency_tasks.detection import IMAGE
-    from saliency_tasks.registry import build_method
-
-    return build_method("neural", IMAGE)
-
-
-def save_as_we_do(out: str, path: str) -> None:
-    from flows.graph.working_image import working_image
-    from saliency_tasks.arrays import resize
-    from saliency_tasks.detection import map_of
-    from storage.decoding import encode_png, picture_size
-
-    size = picture_size(data := Path(path).read_bytes())
-    saliency = resize(map_of(neural(), working_image(data, size)), size)
-    Path(out, f"{Path(path).stem}.png").write_bytes(encode_png(saliency))
-
-
 def run_peer(peer: str, network: str, images: str, out: str) -> None:
     cv2.setNumThreads(0)
     paths = [str(path) for path in Path(images).iterdir()]
@@ -72,9 +52,8 @@ def run_peer(peer: str, network: str, images: str, out: str) -> None:
         frame = daft.from_pydict({"path": paths}).into_batches(64)
         frame.select(daft.func(save)(daft.col("path"))).collect()
     else:
-        each = save_as_we_do if peer == "ceiling" else partial(save_with_opencv, network)
         with Pool(WORKERS) as pool:
-            pool.map(partial(each, out), paths, chunksize=16)
+            pool.map(partial(save_with_opencv, network, out), paths, chunksize=16)
 
 
 def write_photographs(data: Path, folder: Path, start: int, stop: int) -> None:
@@ -97,7 +76,7 @@ def main(data: Path, count: int = IMAGES) -> None:
         write_photographs(data, images := Path(scratch, "images"), 0, count)
         job = "run", images, "--save-maps", "--workers", WORKERS, "--out", f"{scratch}/run"
         usages = {"`saliency run`": (first := saliency(*job))}
-        for peer in [*["daft"] * bool(find_spec("daft")), "pool", "ceiling"]:
+        for peer in [*["daft"] * bool(find_spec("daft")), "pool"]:
             arguments = peer, shipped_file("neural"), images, f"{scratch}/{peer}"
             usages[peer] = measure([sys.executable, "-m", __name__, *arguments], **environment)
         write_photographs(data, images, count, count + count // 100)

@@ -141,6 +141,7 @@ def _send_what_is_queued() -> None:
     # In a thread that runs an event loop, as a notebook's does, `drain_all` would not wait.
     with ThreadPoolExecutor(1) as pool:
         for sender in (APILogWorker, EventsWorker):
+            logging.getLogger(sender.__name__).setLevel(logging.ERROR)  # it counts down aloud
             pool.submit(sender.drain_all, timeout=SENDING_SECONDS).result()
 
 

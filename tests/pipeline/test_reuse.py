@@ -140,7 +140,7 @@ def test_what_is_kept_decides_what_a_fusion_reuses(run, keep, computed):
 
 def test_keeping_scores_stores_only_the_maps_of_images_without_a_mask(run, tmp_path):
     (tmp_path / "data/masks/0002.png").unlink()
-    assert work(run(keep="scores")) == {"ft": 4, "evaluate": 3}
+    assert work(run(keep="scores")) == {"ft": 4, "evaluate": 3, "boxes": 1}
     assert work(run(keep="scores")) == {}
     assert work(run(keep="scores", stretch=False)) == {"ft": 3, "evaluate": 3}
 

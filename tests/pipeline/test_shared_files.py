@@ -45,8 +45,8 @@ def test_a_run_of_signed_links_holds_no_secret_and_still_reruns(tmp_path, monkey
         job = {"methods": "mine.py:predict:api_key=HUSH", "save_maps": True, "report": True}
         first = run_directly(manifest, **job)
         assert (first.details["images"], first.details["failed"]) == (3, 1)
-        assert exit_status(["export", "runs/set", "-w", "cutouts", "--out", "runs/cut"]) == 3
-        assert len(list(Path("runs/cut").rglob("*.png"))) == 2
+        assert exit_status(["export", "runs/set", "-w", "overlays", "--out", "runs/cut"]) == 3
+        assert len(list(Path("runs/cut").rglob("000?.*"))) == 2
         assert secrets_in("runs") == []
 
         with pytest.raises(BadSettings, match="set SALIENCY_API_KEY"):
