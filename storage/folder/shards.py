@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
@@ -21,9 +21,11 @@ from storage.errors import BadInput
 from storage.folder.backend import backend
 from storage.folder.entry import ANY_VERSION, Entry, Replaced
 from storage.folder.locations import without_query
-from storage.folder.parquet import Damaged, Parquet, content_of
 from storage.folder.ranges import REQUEST_BYTES
 from storage.folder.redaction import without_secrets
+
+if TYPE_CHECKING:  # every command imports this file, and most need no Arrow
+    from storage.folder.parquet import Parquet
 
 _URL = re.compile(r"(.*?)!/(\d+)\+(\d+)-([0-9a-f]{16})/(.*)", re.DOTALL)
 _MOST_GAP = 1 << 20  # between two members, up to which reading on beats asking again
@@ -88,6 +90,8 @@ def _from_tar(shard: str, members: Sequence[Member]) -> Iterator[tuple[Member, b
 
 
 def _from_parquet(shard: str, members: Sequence[Member]) -> Iterator[tuple[Member, Any]]:
+    from storage.folder.parquet import Damaged, Parquet
+
     for _ in range(2):  # the second time with a fresh footer
         with suppress(Replaced, Damaged):
             yield from _cells(Parquet(shard, *_footer(shard)), members)
@@ -97,10 +101,14 @@ def _from_parquet(shard: str, members: Sequence[Member]) -> Iterator[tuple[Membe
 
 @lru_cache(maxsize=64)
 def _footer(shard: str) -> tuple[Entry, Any]:
+    from storage.folder.parquet import Parquet
+
     return (entry := backend(shard).stat(shard)), Parquet(shard, entry).metadata
 
 
-def _cells(file: Parquet, members: Sequence[Member]) -> Iterator[tuple[Member, Any]]:
+def _cells(file: "Parquet", members: Sequence[Member]) -> Iterator[tuple[Member, Any]]:
+    from storage.folder.parquet import content_of
+
     firsts = [0, *accumulate(file.group_rows)]
     wanted: dict[int, dict[str, dict[int, Member]]] = defaultdict(lambda: defaultdict(dict))
     for member in members:

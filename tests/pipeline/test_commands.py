@@ -163,6 +163,11 @@ assert not {{"prefect", "distributed"}} & sys.modules.keys()
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
 
+def test_arrow_is_not_imported_before_the_command_chooses_its_memory_pool():
+    script = "import sys, flows.cli.app; assert 'pyarrow' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
 def test_a_plan_writes_nothing(command, tmp_path):
     def plan():
         before = sorted(Folder(tmp_path).list())
