@@ -55,9 +55,11 @@ def collate(pairs: list[tuple[np.ndarray, np.ndarray]]) -> tuple[torch.Tensor, l
 
 def network_on_gpu(method: str, folder: Path) -> Callable[[torch.Tensor], np.ndarray]:
     if method in SIDES:
-        from saliency_tasks.models.onnx import _session
+        from saliency_tasks.models.onnx import open_session
 
-        session = _session(file := shipped_file(method), file.read_bytes(), method, None, "cuda")
+        session = open_session(
+            file := shipped_file(method), file.read_bytes(), method, None, "cuda"
+        )
         return lambda images: session.run(["saliency"], {"images": images.numpy()})[0]
     (net := Net()).load_state_dict(torch.load(folder / "net.pth"))
     net.cuda().eval().requires_grad_(False)
