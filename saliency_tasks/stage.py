@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -64,6 +64,10 @@ class Stage:
         parts = [self.name, self.version, dict(self.params), self.fingerprint, upstream]
         parts += [self.edition] if self.edition else []
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+    def is_served_by(self, offered: Collection[str]) -> bool:
+        """Whether it asks for resources, and all of them are offered."""
+        return bool(self.resources) and all(name in offered for name in self.resources)
 
     def __call__(self, *values: Any) -> Any:
         (result,) = self.for_each([values])

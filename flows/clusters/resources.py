@@ -47,7 +47,7 @@ def check_device(
 
 def fitting_workers(stages: Sequence[Stage], memory: float, *, on_gpu: Mapping[str, float]) -> int:
     """One for each core, as far as `memory` holds them. They load nothing that a GPU runs."""
-    loaded = (s for s in in_order(stages) if not (s.resources and s.resources.keys() <= {*on_gpu}))
+    loaded = (s for s in in_order(stages) if not s.is_served_by(on_gpu))
     each = WORKER_BYTES + sum(stage.memory for stage in loaded)
     each += FULL_SIZE_BYTES * any(resolution_of(stage) is None for stage in stages)
     return max(1, min(CPU_COUNT, int(memory // each)))

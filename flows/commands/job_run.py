@@ -116,7 +116,6 @@ class JobRun:
         with while_scanning():
             self.scan = Scan.of(job, progress.note, whole=whole)
         self.prober = Prober(job, self.methods, self.engine, self.scan.examples)
-        self.has_boxes = job.has_boxes
         if job.prune and self.scan.subsets:
             raise BadSettings(PRUNING_A_SUBSET)
 
@@ -126,7 +125,9 @@ class JobRun:
             raise BadSettings(f"a run of other images has just taken {self.out.url}: start again")
         self._outputs = outputs = Outputs(self.out)
         is_known = self.job._keeps_job_file or outputs.has_written(JOB_FILE)
-        outputs.check([*RUN_FILES, *[BOXES_FILE] * self.has_boxes, *[JOB_FILE] * (not is_known)])
+        outputs.check(
+            [*RUN_FILES, *[BOXES_FILE] * self.job.has_boxes, *[JOB_FILE] * (not is_known)]
+        )
         if self.job.save_maps:
             claim_folder(self.out / "maps")
         for kind in self.job.exported:
@@ -211,8 +212,8 @@ class JobRun:
         for kind in job.exported:
             series = series_of(kind, job, self.methods, np.arange(len(job.lights)), job.style)
             others.append(Pictures(self.out / EXPORTS / kind, series, datasets, departed))
-        with_maps = job.keep != "scores" or not (others or self.has_boxes)
-        boxes = Boxes(self.methods, with_table=self.has_boxes)
+        with_maps = job.keep != "scores" or not (others or self.job.has_boxes)
+        boxes = Boxes(self.methods, with_table=self.job.has_boxes)
         return Scores(self.methods, with_maps=with_maps), boxes, *others
 
     def compute(self) -> Result:

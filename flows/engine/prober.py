@@ -175,7 +175,7 @@ class Prober:
 
 def _needs(stage: Stage, offered: Set[str]) -> dict[str, float]:
     """Of all on the way to a stage, since one task computes all of that."""
-    needs = (dict(each.resources) for each in in_order([stage]) if each.resources.keys() <= offered)
+    needs = (dict(each.resources) for each in in_order([stage]) if each.is_served_by(offered))
     return dict(ChainMap(*needs))
 
 

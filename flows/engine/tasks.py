@@ -122,7 +122,7 @@ def batch_graph(batch: Batch, stages: Mapping[str, Stage], token: str, offered: 
         stage = ends[recipe] = stages[recipe]
         inputs = [s for s in stage.inputs if s.function and use == Use.COMPUTE]
         given = [TaskRef(opened), recipe, *(TaskRef(key(upstream)) for upstream in inputs)]
-        if use == Use.COMPUTE and stage.resources and stage.resources.keys() <= offered:
+        if use == Use.COMPUTE and stage.is_served_by(offered):
             prepared, called = key(stage, ".prepare"), key(stage, ".device")
             tasks.append(Task(prepared, prepare_step, *given))
             tasks.append(Task(called, call_on_device, batch.get_kit, TaskRef(prepared)))

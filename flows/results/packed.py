@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from flows.engine.partition import Gathered, Images, Output, Partition, Target, Variant
-from flows.graph.sources import is_lit
 from flows.results.saved_pictures import (
     SPILLED_NAMES,
     Departed,
@@ -211,9 +210,7 @@ class Packed(Output):
     ) -> None:
         """On a worker."""
         found, series, samples = partition.state[self._key], self._series[number], partition.samples
-        columns = {light: column for column, light in enumerate(series.lights.tolist())}
-        if not is_lit(series.stage):  # such as ready maps, which stand for normal light
-            columns = {0: 0}
+        columns = series.columns()
         sources, places = sources_of(partition, series), self._places(found.images)
         labels = pa.table(samples.labels(np.arange(len(samples)))).to_pylist()
 

@@ -62,6 +62,12 @@ class Series(NamedTuple):
     lights: np.ndarray
     together: Stage | None = None  # gives a list of the results of all series that name it
 
+    def columns(self) -> dict[int, int]:
+        """For the light of each result, its place among `lights`."""
+        if not is_lit(self.stage):  # such as ready maps, which stand for normal light
+            return {0: 0}
+        return {light: column for column, light in enumerate(self.lights.tolist())}
+
 
 @dataclass
 class _Found:
@@ -191,9 +197,7 @@ class Pictures(Output):
     ) -> None:
         """On a worker."""
         found, series = partition.state[self._key], self._series[work[0].number]
-        columns = {light: column for column, light in enumerate(series.lights.tolist())}
-        if not is_lit(series.stage):  # such as ready maps, which stand for normal light
-            columns = {0: 0}
+        columns = series.columns()
         lights = [partition.kit.lights[light] for light in series.lights]
 
         def pictures(row: int, column: int, result: Any) -> Iterator[Picture]:

@@ -67,7 +67,7 @@ def check_offer(device: str, stages: Iterable[Stage], offered: Collection[str], 
 
 
 def uses_gpu(stages: Iterable[Stage], offered: Collection[str]) -> bool:
-    return any(GPU in s.resources and s.resources.keys() <= {*offered} for s in in_order(stages))
+    return any(GPU in s.resources and s.is_served_by(offered) for s in in_order(stages))
 
 
 def lacks_onnx_gpu(stages: Iterable[Stage], offered: Collection[str]) -> bool:
