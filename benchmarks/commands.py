@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from flows.cli.status import DONE, SOME_IMAGES_FAILED
 from flows.clusters import nanny
 
 SALIENCY = [sys.executable, "-m", "flows"]
@@ -51,7 +52,7 @@ def measure(command: list[Any], **environment: str) -> Usage:
                 usage.total_bytes = max(usage.total_bytes, sum(m.rss for m in [own, *others]))
         time.sleep(0.01)
     usage.seconds, usage.total_seconds = time.perf_counter() - start, sum(spent.values())
-    if process.returncode:
+    if process.returncode not in (DONE, SOME_IMAGES_FAILED):  # such as one with no object
         raise RuntimeError(f"{command} failed:\n{process.stderr.read().decode()}")
     return usage
 
