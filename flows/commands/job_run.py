@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Self
@@ -48,7 +48,7 @@ from flows.results.saved_pictures import (
     map_png,
 )
 from flows.results.scores import Scores
-from flows.results.summary import summarise, write_summary
+from flows.results.summary import read_summary, summarise, write_summary
 from flows.settings import Job, dump_job
 from flows.settings.job_files import HEADER
 from saliency_tasks.kernel import load_runtime
@@ -87,6 +87,7 @@ class JobRun:
     """Making one checks the job and lists its files. It writes nothing and starts nothing."""
 
     images: Images  # from `prepare` on
+    _is_prepared = False
 
     def __init__(
         self,
@@ -163,6 +164,18 @@ class JobRun:
         if not partition or partition.samples.is_new.any() or not self.prober.recall():
             self.engine.workers.start()
 
+    def is_unchanged(self) -> bool:
+        """After `warm_up`: whether the folder's last run had these settings, files and editions."""
+        if not (self.prober.records and exists(self.out, SUMMARY_FILE)):
+            return False
+        with suppress(BadSettings):  # a damaged summary, which this run replaces
+            last = read_summary(self.out)
+            return (last.get("job"), last.get("probes")) == (
+                dump_job(self.job),
+                self.prober.records,
+            )
+        return False
+
     def run(self, step: Step = lambda name, call: call(), *, with_report: bool = True) -> Result:
         """`step` makes a call under a name. Each partition is a step of the engine's."""
         step("prepare", self.prepare)
@@ -173,7 +186,9 @@ class JobRun:
         return result
 
     def prepare(self) -> None:
-        """Divide the images, and find the methods' editions."""
+        """Divide the images, and find the methods' editions. Doing so again is harmless."""
+        if self._is_prepared:
+            return
         if (only := self.scan.only_partition) and only.samples.files[MASK_FILE.name].present.any():
             # Totals need numba. From here on, this process mostly waits for the workers.
             threading.Thread(target=load_runtime).start()
@@ -182,6 +197,7 @@ class JobRun:
         self.settle_methods()
         self.record.depth, self.record.shelves[identify.SHELF] = self.images.depth, ["stamp"]
         self._protect(self._asked_for())
+        self._is_prepared = True
 
     def settle_methods(self) -> None:
         """With what the workers find out about them."""

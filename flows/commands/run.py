@@ -36,4 +36,4 @@ def run(images: Any, *, progress: bool = True, **settings: Any) -> Result:
 
     with prefect_server() as server:
         job_run = JobRun(job, listeners, while_scanning=server.starting_if_slow)
-        return Result(job, run_as_flow("saliency", job_run, server, body).details)
+        return Result(job, run_as_flow("saliency", job_run, server, body, job_run.run).details)

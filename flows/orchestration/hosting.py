@@ -17,8 +17,13 @@ Value = TypeVar("Value")
 
 
 def run_as_flow(
-    name: str, job_run: JobRun, server: PrefectServer, body: Callable[[], Value]
+    name: str,
+    job_run: JobRun,
+    server: PrefectServer,
+    body: Callable[[], Value],
+    if_unchanged: Callable[[], Value] | None = None,
 ) -> Value:
+    """`if_unchanged` takes the flow's place in a plain rerun that no server of the user's awaits."""
     _refuse_unpicklable_methods(job_run)
     with job_run:
         # The server, the cluster and Prefect's import each take seconds, so they overlap.
@@ -26,6 +31,11 @@ def run_as_flow(
         job_run.warm_up()
         from flows.orchestration.client import call_in_flow
 
+        if server.is_own():  # nobody sees what that one records
+            if if_unchanged and job_run.is_unchanged():
+                server.close()
+                return if_unchanged()
+            job_run.prepare()  # while the server is still starting
         run_name = without_secrets(job_run.out.url).rpartition("/")[2]
         note = Listeners(job_run.engine.progress).note  # without the flow's, which ends with it
         return call_in_flow(server.api(), name, run_name, body, note)

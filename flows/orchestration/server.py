@@ -125,6 +125,10 @@ class PrefectServer:
         self.close()
         return None if is_nested() else users_api()
 
+    def is_own(self) -> bool:
+        """Once started: whether it is ours, and so thrown away with the run."""
+        return bool(self._own) and _needs_own()
+
     @contextmanager
     def starting_if_slow(self) -> Iterator[None]:
         """Around a scan. A wrong path fails at once, but a long listing can hide the start."""
