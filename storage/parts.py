@@ -25,7 +25,7 @@ Places: TypeAlias = NDArray[np.uint64]
 
 PLACE = "place"  # the column by which a `Spill` orders its rows
 SHARD_SAMPLES = 1 << 14  # that share a place
-SHARD_FOLDER = re.compile(r"(.*?)\.(?:tar|parquet)(\+\d+)?/", re.IGNORECASE)
+SHARD_PREFIX = re.compile(r"(.*?)\.(?:tar|parquet)(\+\d+)?/", re.IGNORECASE)
 _BLOCK_ROWS = 1024
 _NONCE_BYTES = 12
 _EXTENSIONS = re.compile(r"(\.[a-z]{3,4})+$")
@@ -34,16 +34,16 @@ _EXTENSIONS = re.compile(r"(\.[a-z]{3,4})+$")
 def places_of(names: Iterable[str]) -> Places:
     """Names that could share an output file, as "a.jpg" and "A.png" do, have one place.
 
-    So have the names in one `shard_folder`, so that one partition reads them, in long stretches.
+    So have the names in one `shard_prefix`, so that one partition reads them, in long stretches.
     """
     stems = (
-        in_shard[0] if (in_shard := SHARD_FOLDER.match(name)) else _EXTENSIONS.sub("", name)
+        in_shard[0] if (in_shard := SHARD_PREFIX.match(name)) else _EXTENSIONS.sub("", name)
         for name in map(str.casefold, names)
     )
     return np.fromiter((xxh3_64_intdigest(s.encode(errors="replace")) for s in stems), np.uint64)
 
 
-def shard_folder(shard: str, sample: int) -> str:
+def shard_prefix(shard: str, sample: int) -> str:
     """What the name of a shard's nth sample begins with. A very large shard has several."""
     block = (sample - 1) // SHARD_SAMPLES
     return f"{shard}+{block}/" if block else f"{shard}/"

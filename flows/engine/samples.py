@@ -17,8 +17,8 @@ from storage.arrow import Column, from_texts, take, to_flags
 from storage.cache import Keys
 from storage.cache.records import join_keys
 from storage.folder.inputs import WITNESSES
+from storage.folder.members import Member
 from storage.folder.redaction import without_secrets
-from storage.folder.shards import Member
 from storage.parts import places_of
 
 FILE_COLUMNS = np.dtype(

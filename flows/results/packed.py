@@ -22,10 +22,9 @@ from flows.results.saved_pictures import (
 from saliency_tasks.lighting import Light
 from storage.arrow import from_numpy, to_fixed_bytes
 from storage.folder import Folder
-from storage.folder.shards import Member
+from storage.folder.members import Member
 from storage.outputs.ledger import hashed, hashes_of
-from storage.outputs.shard_formats import TAR, Sample
-from storage.outputs.shards import (
+from storage.outputs.shard_folder import (
     INDEX,
     Changes,
     Indexed,
@@ -35,6 +34,7 @@ from storage.outputs.shards import (
     sample_hash,
     shard_for,
 )
+from storage.outputs.shard_formats import TAR, Sample
 from storage.overlap import overlapped
 from storage.parts import PLACE, Places, Spill, places_of
 

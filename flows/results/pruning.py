@@ -14,7 +14,7 @@ from storage.cache.garbage import drop_unused_images
 from storage.datasets import OUTPUT_MARKER
 from storage.folder import Folder
 from storage.outputs import exists
-from storage.outputs.shards import holds_shards
+from storage.outputs.shard_folder import holds_shards
 
 
 def prune(result: Result, parents: Sequence[Folder], scratch: Folder) -> None:

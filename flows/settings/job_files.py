@@ -16,7 +16,7 @@ from flows.results.layout import JOB_FILE, TABLE
 from flows.results.origins import is_own, origins_of
 from flows.settings.job import DATASET_KEYS, PATH_HINT, Job, MethodSpec
 from flows.settings.withheld import restore, withhold
-from storage.datasets.parts import without_pattern
+from storage.datasets.data_files import without_pattern
 from storage.datasets.tables import PARTS, is_table, write_catalogue
 from storage.folder import Folder, absolute, read_file
 from storage.folder.locations import is_url, without_query

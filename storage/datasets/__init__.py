@@ -2,8 +2,8 @@
 
 `scanning` takes these steps, and `sources` calls it for a whole source or for each piece:
 
-1. `folders` lists the files. So do `manifest` and `shards`, each with its `_formats`, from the
-   files that `parts` finds and the `columns` that hold images.
+1. `folders` lists the files. So do `manifest` (by `manifest_formats`) and `shards` (by `samples`),
+   from the `data_files` that a location names and the `columns` that hold images.
 2. `layouts` tells the masks from the images, and drops what links list twice.
 3. `matching` pairs them.
 4. `naming` gives each image the name under which it is reported, or `ids` does.

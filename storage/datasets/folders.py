@@ -66,7 +66,7 @@ class Walk:
     def __post_init__(self) -> None:
         self.url = Folder(self.url).url
         self.root = self.url.rstrip("/") + "/"
-        self._parts: list[Entry] = []
+        self._data_files: list[Entry] = []
         self._runs: set[str] = set()  # output folders, whose tables are no data
         self._begun: Iterator[Any] | None = None
 
@@ -107,12 +107,14 @@ class Walk:
     def location(self, entry: Any) -> str:
         return self.root + entry.path
 
-    def parts(self) -> list[Entry]:
+    def data_files(self) -> list[Entry]:
         """Its tar and Parquet files, if it has no pictures. Else it goes on from the first."""
         first = list(islice(rest := self._files(), 1))
         self._begun = chain(first, rest)
+        if first:
+            return []
         ours = self.outputs | self._runs
-        return [] if first else [e for e in self._parts if ours.isdisjoint(_ancestors(e.name))]
+        return [entry for entry in self._data_files if ours.isdisjoint(_ancestors(entry.name))]
 
     def kept(self, files: Files, poll: Poll) -> Files:
         """Some of its files, less earlier outputs and members of zips that lie unpacked."""
@@ -159,7 +161,7 @@ class Walk:
                 self.archives.append(entry)
             else:
                 if ending in ("tar", "parquet") and "!/" not in self.root + prefix:
-                    self._parts.append(entry)
+                    self._data_files.append(entry)
                 if ending not in _UNREMARKABLE and entry.size:
                     self.findings.extensions[ending] += 1
 

@@ -17,7 +17,7 @@ _UNSAFE = re.compile(r"[^\w.-]|^[.-]|\.$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\
 class IdRow(NamedTuple):
     id: str
     number: int
-    part: str
+    file: str
 
 
 class Repeat(NamedTuple):
@@ -40,7 +40,7 @@ def repeats_among(rows: Iterable[IdRow]) -> tuple[int, list[Repeat]]:
     places = defaultdict(list)
     for row in rows:
         if row.id:
-            places[row.id].append((row.part, row.number))
+            places[row.id].append((row.file, row.number))
     repeats = [Repeat(each, sorted(at)[:10]) for each, at in places.items() if len(at) > 1]
     return len(repeats), sorted(repeats)[:3]
 
@@ -49,7 +49,7 @@ def refuse_repeats(found: Iterable[tuple[int, list[Repeat]]]) -> None:
     """Given `repeats_among` each share of the ids."""
     counts, repeats = zip(*found, strict=True)
     told = [
-        f"{each!r} is in " + " and ".join(f"row {number} of {part}" for part, number in rows)
+        f"{each!r} is in " + " and ".join(f"row {number} of {file}" for file, number in rows)
         for each, rows in sorted(repeat for some in repeats for repeat in some)[:3]
     ]
     if told:

@@ -12,9 +12,9 @@ from unicodedata import normalize
 
 from storage.datasets import words
 from storage.datasets.columns import Columns
+from storage.datasets.data_files import DataFile, pattern_start
 from storage.datasets.folders import File, Files, Walk
 from storage.datasets.manifest_formats import Row, parquet_rows, text_rows
-from storage.datasets.parts import Part, pattern_start
 from storage.datasets.poll import Poll
 from storage.errors import AccessRefused, BadInput, StorageFault, Unavailable
 from storage.folder import Entry, Folder, absolute, read_file
@@ -28,8 +28,8 @@ from storage.folder.locations import (
     split_root,
     without_query,
 )
+from storage.folder.members import is_parquet
 from storage.folder.redaction import short_hash, tokens_of, with_secrets, without_secrets
-from storage.folder.shards import is_parquet
 from storage.overlap import overlapped
 
 PRIVATE_LINKS = "# The secrets of these links are kept in the home folder of their user.\n"
@@ -45,7 +45,7 @@ class ManifestWalk(Walk):
 
     kind: ClassVar[Any] = Row
 
-    files: Sequence[Part] = ()
+    files: Sequence[DataFile] = ()
     columns: Columns = field(default_factory=Columns)
 
     def shares(self, count: int) -> list[Walk]:
@@ -86,14 +86,14 @@ def folder_of(manifest: str) -> str:
 
 def _name_of_empty(row: Row, manifest: str) -> str:
     """A row without an image fails under a name that says where it is."""
-    return f"{without_query(folder_of(manifest))}row {row.number} of {row.part}"
+    return f"{without_query(folder_of(manifest))}row {row.number} of {row.file}"
 
 
 def read_manifest(
     walk: ManifestWalk, rows: list[Row], listed: Files | None, poll: Poll
 ) -> list[tuple[File, File | None, Row]]:
     """The image and mask of each of some rows. `listed` is from the `BucketWalk` of a piece."""
-    url, in_order = walk.url, attrgetter("part", "number")
+    url, in_order = walk.url, attrgetter("file", "number")
     shown, files, distinct = without_secrets(url), {}, {}
     if not poll.any(rows):
         raise BadInput(f"{shown} names no images: add one path a row")
@@ -120,16 +120,16 @@ def read_manifest(
     return [(files[row.image], files.get(row.mask), row) for row in rows]
 
 
-def _located_rows(part: Part, base: str, columns: Columns) -> Iterator[Row]:
+def _located_rows(manifest: DataFile, base: str, columns: Columns) -> Iterator[Row]:
     """Where each image and its mask are."""
     try:
-        data = read_file(part.url)
+        data = read_file(manifest.url)
     except FileNotFoundError as error:
         raise BadInput(f"{error}: check the path") from None
-    read = parquet_rows if is_parquet(part.url) else text_rows
-    rows = partial(read, without_query(part.url), data, columns)
+    read = parquet_rows if is_parquet(manifest.url) else text_rows
+    rows = partial(read, without_query(manifest.url), data, columns)
     shared: set[int] = set()
-    if b"?" in data or is_parquet(part.url):  # or it has no queries
+    if b"?" in data or is_parquet(manifest.url):  # or it has no queries
         shared = _shared_addresses(absolute(cell, base) for cell in _with_queries(rows()))
     is_private = data.startswith(PRIVATE_LINKS.encode())
 
@@ -142,7 +142,7 @@ def _located_rows(part: Part, base: str, columns: Columns) -> Iterator[Row]:
         return file
 
     for row in rows():
-        yield Row(row.number, locate(row.image), locate(row.mask), row.id, part.name)
+        yield Row(row.number, locate(row.image), locate(row.mask), row.id, manifest.name)
 
 
 def _with_queries(rows: Iterable[Row]) -> Iterator[str]:

@@ -27,7 +27,7 @@ class Row(NamedTuple):
     image: str
     mask: str = ""
     id: str = ""
-    part: str = ""  # the name of its file
+    file: str = ""  # the name of the manifest's file that holds it
 
 
 def text_rows(url: str, data: bytes, columns: Columns) -> Iterator[Row]:

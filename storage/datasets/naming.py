@@ -9,8 +9,8 @@ from itertools import takewhile
 from urllib.parse import unquote
 
 from storage.datasets import words
+from storage.datasets.data_files import EXTENSIONS, without_pattern
 from storage.datasets.folders import Files, folders_of
-from storage.datasets.parts import EXTENSIONS, without_pattern
 from storage.datasets.poll import Poll
 from storage.folder.locations import (
     file_name,

@@ -24,7 +24,7 @@ from storage.errors import BadInput
 from storage.folder import Folder
 from storage.folder.locations import split_name
 from storage.folder.redaction import without_secrets
-from storage.parts import SHARD_FOLDER
+from storage.parts import SHARD_PREFIX
 
 
 @dataclass(frozen=True)
@@ -250,7 +250,7 @@ def _named_by(own_id: str, name: str, walk: Walk) -> str:
     """A sample stays in its shard's folder, which decides its partition."""
     if not own_id:
         return f"{name}~no id"  # which no id can take
-    folder = SHARD_FOLDER.match(name) if isinstance(walk, ShardWalk) else None
+    folder = SHARD_PREFIX.match(name) if isinstance(walk, ShardWalk) else None
     return (folder[0] if folder else "") + ids.name_for(own_id, name)
 
 

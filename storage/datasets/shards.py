@@ -15,20 +15,20 @@ from xxhash import xxh3_128_hexdigest
 
 from storage.datasets import words
 from storage.datasets.columns import Columns, WrongColumns
+from storage.datasets.data_files import DataFile
 from storage.datasets.findings import Findings
 from storage.datasets.folders import File, TooManyFiles, Walk
-from storage.datasets.parts import Part
-from storage.datasets.shard_formats import Sample, holds_pictures, samples_of
+from storage.datasets.samples import Sample, holds_pictures, samples_of
 from storage.errors import BadInput
 from storage.folder import Entry, Folder
 from storage.folder.archive import unsettled
 from storage.folder.entry import Replaced
 from storage.folder.locations import is_http
+from storage.folder.members import Member, is_parquet
 from storage.folder.parquet import Parquet
 from storage.folder.redaction import without_secrets
-from storage.folder.shards import Member, is_parquet
 from storage.overlap import overlapped
-from storage.parts import shard_folder
+from storage.parts import shard_prefix
 
 INDEX_VERSION = 1
 _LINE_SAMPLES = 1024
@@ -43,7 +43,7 @@ class ShardRow(NamedTuple):
     mask: str
     id: str
     problem: str
-    part: str  # its shard's name
+    file: str  # its shard's name
 
     def files(self) -> tuple[File, File | None]:
         image, mask = Member.at(self.image), Member.at(self.mask)
@@ -81,7 +81,7 @@ class ShardWalk(Walk):
 
     kind = ShardRow
 
-    shards: Sequence[Part] = ()
+    shards: Sequence[DataFile] = ()
     columns: Columns = field(default_factory=Columns)
     indexes: Indexes = field(default_factory=Indexes)
     most_bytes: float = math.inf
@@ -120,12 +120,12 @@ class ShardWalk(Walk):
                 return bool(index) or holds_pictures(Parquet(shard.url, entry), self.columns)
         return False
 
-    def _look_up(self, shard: Part) -> tuple[Entry, str, bytes | None]:
+    def _look_up(self, shard: DataFile) -> tuple[Entry, str, bytes | None]:
         about = [INDEX_VERSION, without_secrets(shard.url), self.columns]
         name = f"{xxh3_128_hexdigest(json.dumps(about).encode())}.jsonl.gz"
         return (entry := shard.stat()), name, self.indexes.find(name, _version(entry))
 
-    def _stream(self, shard: Part, entry: Entry, name: str) -> bytes:
+    def _stream(self, shard: DataFile, entry: Entry, name: str) -> bytes:
         self.most_bytes -= entry.size
         if self.most_bytes < 0:
             raise TooManyFiles
@@ -145,14 +145,14 @@ class ShardWalk(Walk):
             self.indexes.save(name, index)
         return index
 
-    def _rows(self, shard: Part, index: bytes) -> Iterator[ShardRow]:
+    def _rows(self, shard: DataFile, index: bytes) -> Iterator[ShardRow]:
         for line in map(json.loads, islice(gzip.open(io.BytesIO(index)), 1, None)):  # noqa: SIM115
             if isinstance(line, dict):
                 for note, (count, examples) in line.items():
                     self.findings.note(note, count, (f"{shard.name}/{at}" for at in examples))
                 continue
             for name, number, image, mask, own_id, problem in line:
-                name, mask = shard_folder(shard.name, number) + name, mask and shard.url + mask
+                name, mask = shard_prefix(shard.name, number) + name, mask and shard.url + mask
                 yield ShardRow(name, number, shard.url + image, mask, own_id, problem, shard.name)
 
 

@@ -21,11 +21,11 @@ from xxhash import xxh3_64_intdigest
 from storage.arrow import from_numpy
 from storage.datasets import naming, words
 from storage.datasets.columns import Columns
+from storage.datasets.data_files import find_data_files
 from storage.datasets.findings import Findings
 from storage.datasets.folders import TooManyFiles, Walk
 from storage.datasets.ids import IdRow, refuse_repeats, repeats_among
 from storage.datasets.manifest import BucketWalk, ManifestWalk
-from storage.datasets.parts import find_parts
 from storage.datasets.poll import Poll, settle
 from storage.datasets.scanning import Dataset, Scan
 from storage.datasets.shards import Indexes, ShardWalk
@@ -79,17 +79,15 @@ class Source:
         return walks
 
     def _walk_of_images(self, url: str) -> Walk:
-        if not (parts := find_parts(walk := Walk(url, self.exclude))):
+        if not (files := find_data_files(walk := Walk(url, self.exclude))):
             if any(self.columns):
                 shown = without_secrets(url)
                 raise BadInput(f"{shown} is neither a catalogue nor shards, so it has no columns")
             return walk
-        shards = ShardWalk(url, shards=parts, columns=self.columns, indexes=self.indexes)
-        return (
-            shards
-            if shards.has_pictures()
-            else ManifestWalk(url, files=parts, columns=self.columns)
-        )
+        shards = ShardWalk(url, shards=files, columns=self.columns, indexes=self.indexes)
+        if shards.has_pictures():
+            return shards
+        return ManifestWalk(url, files=files, columns=self.columns)
 
     def scan(self, most_files: int | None = None, *, enough: int | None = None) -> Dataset:
         """Finds all files in this process. Shards after the first `enough` images stay unread.
@@ -145,7 +143,7 @@ def split(
 ) -> list[Piece]:
     """Scans a source in pieces of about `most_files` files or fewer, and keeps them in `scratch`.
 
-    A folder on a disk, or a set of shards or parts, is listed by up to `workers` calls at once.
+    A folder on a disk, or a set of data files, is listed by up to `workers` calls at once.
     The caller does nothing for each file, and deletes `scratch` once the pieces have been read.
     """
     spill, walks = Spill(scratch), source.walks()
@@ -234,7 +232,7 @@ def _check_ids(listed: _Listed, parts: Sequence[str], on_workers: OnWorkers) -> 
 
 
 def _spill_ids(listed: _Listed, part: str) -> SortedFile:
-    rows = [IdRow(row.id, row.number, row.part) for row in listed.entries(part) if row.id]
+    rows = [IdRow(row.id, row.number, row.file) for row in listed.entries(part) if row.id]
     places = np.fromiter((xxh3_64_intdigest(row.id.encode()) for row in rows), np.uint64)
     return _spilled(listed.spill, IdRow, rows, from_numpy(places))
 

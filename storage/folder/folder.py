@@ -10,7 +10,7 @@ from storage.folder import archive
 from storage.folder.backend import backend
 from storage.folder.entry import Entry
 from storage.folder.locations import absolute, inside
-from storage.folder.shards import Member
+from storage.folder.members import Member
 
 
 class Folder:

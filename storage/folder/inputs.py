@@ -16,9 +16,9 @@ from storage.folder.archive import MAX_MEMBER_BYTES, split_member
 from storage.folder.entry import Entry, Replaced
 from storage.folder.folder import read_file, stat_file
 from storage.folder.locations import is_http, is_url, server_of
+from storage.folder.members import Member, read_members
 from storage.folder.ranges import RangeReader
 from storage.folder.retries import persistently, single_attempts
-from storage.folder.shards import Member, read_members
 
 WITNESSES = 8
 MOST_BYTES = MAX_MEMBER_BYTES  # more than the largest picture takes with no compression

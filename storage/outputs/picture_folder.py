@@ -32,7 +32,7 @@ from storage.outputs.ledger import (
     hashes_of,
     read_rows,
 )
-from storage.outputs.shards import is_shard
+from storage.outputs.shard_folder import is_shard
 from storage.outputs.unrecorded import MAPS_FILE
 from storage.overlap import overlapped
 

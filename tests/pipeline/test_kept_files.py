@@ -135,7 +135,7 @@ def test_corrected_pictures_stay_even_in_a_copy_of_the_folder(command):
 
 
 def test_a_changed_shard_stays_and_no_sample_comes_twice(command, monkeypatch):
-    monkeypatch.setattr("storage.outputs.shards.MOST_SAMPLES", 1)
+    monkeypatch.setattr("storage.outputs.shard_folder.MOST_SAMPLES", 1)
     command("run data -m ft --out out")
     command(f"export out {SHARDS}")
     before = samples_in("out/exports")

@@ -19,7 +19,7 @@ from flows.engine import scanning
 from flows.engine.workers import Threads
 from storage.errors import BadInput
 from storage.folder import Folder
-from storage.outputs.shards import ShardFolder
+from storage.outputs.shard_folder import ShardFolder
 from tests.jobs import run_directly, write_dataset
 from tests.packing import SHARDS, files_of, tarred
 from tests.pipeline.test_kept_files import contents, retouch, samples_in
@@ -32,7 +32,7 @@ def small(tmp_path, monkeypatch):
     """Several partitions, batches and shards, even of a few images."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(scanning, "MOST_IMAGES", 6)
-    monkeypatch.setattr("storage.outputs.shards.MOST_SAMPLES", 3)
+    monkeypatch.setattr("storage.outputs.shard_folder.MOST_SAMPLES", 3)
     monkeypatch.setattr("flows.commands.export.workers_here", lambda *_, **__: Threads(2))
 
 

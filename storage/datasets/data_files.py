@@ -22,7 +22,9 @@ _WILDCARDS = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
 _COMPRESSED = re.compile(r"\.(tgz|(tar|csv|tsv|jsonl)\.(gz|bz2|xz|zst))$", re.IGNORECASE)
 
 
-class Part(NamedTuple):
+class DataFile(NamedTuple):
+    """A shard, or one file of a manifest."""
+
     url: str
     name: str  # below the folder that was given, or in which the pattern begins
     entry: Entry | None = None  # unless it is still to be asked for
@@ -34,7 +36,7 @@ class Part(NamedTuple):
             raise BadInput(f"{error}: check the path") from None
 
 
-def find_parts(walk: Walk) -> list[Part]:
+def find_data_files(walk: Walk) -> list[DataFile]:
     """In the order of their names. There are none in a zip, or where there are loose pictures."""
     url = walk.url
     if _COMPRESSED.search(address := without_query(url)):
@@ -43,13 +45,13 @@ def find_parts(walk: Walk) -> list[Part]:
         return _matching(url, start)
     ending = words.extension(address)
     if ending in EXTENSIONS and not os.path.isdir(url):  # noqa: PTH112
-        part = Part(url, split_name(address)[1])
+        file = DataFile(url, split_name(address)[1])
         if ending != "parquet" or is_http(url) or not is_url(url):
-            return [part]
+            return [file]
         try:
-            return [part._replace(entry=stat_file(url))]
+            return [file._replace(entry=stat_file(url))]
         except FileNotFoundError:  # Spark and Dask give a folder of parts such a name
-            return _in_folder(walk) or [part]
+            return _in_folder(walk) or [file]
     is_file = is_http(url) or ending in {"zip", *words.PICTURE_EXTENSIONS} or "!/" in url
     return [] if is_file else _in_folder(walk)
 
@@ -70,29 +72,29 @@ def without_pattern(url: str) -> str:
     return url if (start := pattern_start(url)) is None else split_name(url[:start])[0]
 
 
-def _in_folder(walk: Walk) -> list[Part]:
+def _in_folder(walk: Walk) -> list[DataFile]:
     # Spark and Delta Lake keep their own files under names such as "_temporary".
-    entries = [entry for entry in walk.parts() if "/_" not in f"/{entry.name}"]
+    entries = [entry for entry in walk.data_files() if "/_" not in f"/{entry.name}"]
     # img2dataset puts a Parquet table of its sources beside each tar file.
     for ending in ("tar", "parquet"):
         if found := [entry for entry in entries if words.extension(entry.name) == ending]:
-            return _sorted(Part(walk.root + entry.name, entry.name, entry) for entry in found)
+            return _sorted(DataFile(walk.root + entry.name, entry.name, entry) for entry in found)
     return []
 
 
-def _matching(pattern: str, start: int) -> list[Part]:
+def _matching(pattern: str, start: int) -> list[DataFile]:
     root = split_name(pattern[:start])[0]
     names = list(dict.fromkeys(_expanded(pattern.removeprefix(root))))
     if is_http(root) or not re.search("[*?]", "".join(names)):
-        parts = [Part(root + n, n.partition("?")[0] if is_http(root) else n) for n in names]
-        return _sorted(overlapped(root, lambda part: part._replace(entry=part.stat()), parts))
+        files = [DataFile(root + n, n.partition("?")[0] if is_http(root) else n) for n in names]
+        return _sorted(overlapped(root, lambda file: file._replace(entry=file.stat()), files))
     matches = re.compile("|".join(map(_as_regex, names))).fullmatch
     depth = max(float("inf") if "**" in name else name.count("/") for name in names)
     entries = Folder(root).list(skip=lambda folder: folder.count("/") >= depth)
     visible = (e for e in entries if not any(map(words.is_stray, e.name.split("/"))))
-    if not (parts := [Part(root + e.name, e.name, e) for e in visible if matches(e.name)]):
+    if not (files := [DataFile(root + e.name, e.name, e) for e in visible if matches(e.name)]):
         raise BadInput(f"No file matches {without_secrets(pattern)}: check the pattern")
-    return _sorted(parts)
+    return _sorted(files)
 
 
 def _expanded(pattern: str) -> Iterator[str]:
@@ -114,5 +116,5 @@ def _as_regex(pattern: str) -> str:
     return "".join(_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces)
 
 
-def _sorted(parts: Iterable[Part]) -> list[Part]:
-    return sorted(parts, key=lambda part: f"{part.name}/")  # as the names of their samples are
+def _sorted(files: Iterable[DataFile]) -> list[DataFile]:
+    return sorted(files, key=lambda file: f"{file.name}/")  # as the names of their samples are

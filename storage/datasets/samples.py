@@ -13,10 +13,10 @@ from storage.datasets.columns import Columns, WrongColumns, holds_bytes, id_text
 from storage.datasets.findings import EXAMPLE, Findings
 from storage.folder import Entry
 from storage.folder.archive import MAX_MEMBER_BYTES
+from storage.folder.members import address_of, is_parquet
 from storage.folder.parquet import Damaged, Parquet, content_of
 from storage.folder.ranges import ReadAhead
 from storage.folder.redaction import without_secrets
-from storage.folder.shards import address_of, is_parquet
 from storage.folder.tar import Damage, TarFile, files_in
 
 OPEN_SAMPLES = 1 << 14  # how far apart in a tar file an image and its mask may lie

@@ -30,7 +30,7 @@ from storage.folder.ranges import ReadAhead
 from storage.outputs.ledger import RECORDS, UNKNOWN, HashingWriter, Ledger, Rows, hashed, hashes_of
 from storage.outputs.shard_formats import PARQUET, TAR, Sample, read_samples, write_samples
 from storage.overlap import overlapped
-from storage.parts import SHARD_FOLDER
+from storage.parts import SHARD_PREFIX
 
 MOST_SAMPLES, MOST_BYTES = 10_000, 256 << 20  # of a numbered shard
 PIECES = f"{RECORDS}/pieces"
@@ -88,7 +88,7 @@ def sample_hash(subfolder: str, ending: str, name: str, light_kind: str, light: 
 
 def shard_for(name: str, ending: str) -> tuple[str, str]:
     """The shard for an image's samples, or only the ending of a numbered one. And their key."""
-    if in_shard := SHARD_FOLDER.match(name):
+    if in_shard := SHARD_PREFIX.match(name):
         ending, name = f"{in_shard[1]}{in_shard[2] or ''}{ending}", name[in_shard.end() :]
     folder, slash, base = name.rpartition("/")
     return ending, folder + slash + base.replace(".", "%2E")
