@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -10,24 +10,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from flows.engine.partition import Gathered, Images, Output, Partition, Target, Variant
+from flows.engine.partition import Gathered, Images, Partition
 from flows.results.saved_pictures import (
-    SPILLED_NAMES,
+    SPILLED_ROWS,
     Departed,
+    KindFolder,
+    Made,
     Series,
-    depth_of,
-    note_outcome,
     sources_of,
 )
 from saliency_tasks.lighting import Light
 from storage.arrow import from_numpy, to_fixed_bytes
 from storage.folder import Folder
 from storage.folder.members import Member
-from storage.outputs.ledger import hashed, hashes_of
+from storage.outputs.ledger import Hashes, hashed, hashes_of
 from storage.outputs.shard_folder import (
     INDEX,
     Changes,
     Indexed,
+    IndexRow,
     Piece,
     Pieces,
     ShardFolder,
@@ -36,7 +37,7 @@ from storage.outputs.shard_folder import (
 )
 from storage.outputs.shard_formats import TAR, Sample
 from storage.overlap import overlapped
-from storage.parts import PLACE, Places, Spill, places_of
+from storage.parts import PLACE, SortedFile, Spill
 
 # A sample in the folder: its row of an index, its shard's number, and its own in that shard.
 HELD = np.dtype([*INDEX.descr, ("shard", "<i4"), ("number", "<i4")])
@@ -57,10 +58,11 @@ class _Found:
         return _Found(self.images[rows], hashes, needed, self.held[:0])
 
 
-class Packed(Output):
-    """Takes what `Pictures` takes. Partitions say what must change, and the driver packs it."""
+class Packed(KindFolder):
+    """The pictures in shards. Partitions say what must change, and the driver packs it."""
 
     _shards: ShardFolder  # from `survey` on
+    _spill: Spill | None = None  # of `HELD`, in a job of several partitions
 
     def __init__(
         self,
@@ -70,15 +72,14 @@ class Packed(Output):
         departed: Departed,
         ending: str = TAR,
     ) -> None:
-        self.folder, self._series, self._departed, self._ending = folder, series, departed, ending
-        # The fingerprint gives each of two equal methods a sink of its own.
-        self.stages = [replace(s.stage, stored=False, fingerprint=s.subfolder) for s in series]
-        self._key, self._pieces = f"shards:{hashed(folder.url)}", Pieces(folder)
-        self._has_datasets = datasets > 1
-        self._spill: Spill | None = None
+        # Series that were made together would take turns, and leave a piece for each picture.
+        apart = [each._replace(together=None) for each in series]
+        super().__init__(folder, apart, datasets, departed)
+        self._ending, self._pieces = ending, Pieces(folder)
 
     def survey(self, images: Images, on_worker: Callable[[Callable[[], Any]], Any]) -> None:
-        self._shards = ShardFolder(self.folder, depth_of(self.folder) - 1)
+        # Shards have no folder for each light.
+        self._shards = ShardFolder(self.folder, self._depth - 1, self._places)
         if images.scratch:
             self._spill = on_worker(partial(self._spilled, Spill(images.scratch)))
 
@@ -86,37 +87,20 @@ class Packed(Output):
         if self._spill:
             held = to_fixed_bytes(self._spill.read(partition.part)["held"]).view(HELD)
         else:
-            held = np.concatenate([np.empty(0, HELD), *self._held()])
+            held = _joined(list(self._held()))
         images = partition.samples.output_names(in_place=bool(partition.part))
-        found = partition.state[self._key] = _Found(np.array(images, object), [], [], held)
+        found = _Found(np.array(images, object), [], [], held)
         for series in self._series:
             lights = [partition.kit.lights[number] for number in series.lights]
-            start = series.subfolder, self._ending
-            each = (
-                sample_hash(*start, i, light.kind, light.level) for i in images for light in lights
-            )
+            hash_of = partial(sample_hash, series.subfolder, self._ending)
+            each = (hash_of(image, light.kind, light.level) for image in images for light in lights)
             hashes = np.fromiter(each, np.uint64).reshape(len(images), len(lights))
-            # Equal sources alone would not do: identical images have them.
-            needed = ~np.isin(
-                hashes ^ sources_of(partition, series), held["sample"] ^ held["source"]
-            )
+            needed = ~np.isin(hashes ^ sources_of(partition, series), _versions(held))
             blocked = needed & self._is_blocked(found, series, hashes, needed)
             found.hashes.append(hashes)
             found.needed.append(needed & ~blocked)
             found.blocked += int(blocked.sum())
-
-    def replaced(self, partition: Partition) -> int:
-        """How many samples that exist are to be written again."""
-        self.prepare(partition)
-        found = partition.state[self._key]
-        wanted = (hashes[needed] for hashes, needed in zip(found.hashes, found.needed, strict=True))
-        return sum(int(np.isin(each, found.held["sample"]).sum()) for each in wanted)
-
-    def targets(self, partition: Partition) -> Iterator[Target]:
-        for number, (stage, series) in enumerate(zip(self.stages, self._series, strict=True)):
-            wanted = partition.variants(rows=[])
-            wanted[:, series.lights] = partition.state[self._key].needed[number]
-            yield Target(stage, wanted, partial(self._write, partition, number))
+        partition.state[self._key] = found
 
     def gather(self, partition: Partition) -> Iterator[Gathered]:
         found, changes = partition.state[self._key], Changes()
@@ -140,42 +124,49 @@ class Packed(Output):
             is_lost |= is_other & ~is_kept
         elif self._departed:
             counts["departed"] = int(is_other.sum())
-        for shard in np.unique((lost := held[is_lost])["shard"]).tolist():
-            changes.losses.append(
-                (self._shards.names[shard], lost["number"][lost["shard"] == shard])
-            )
+        lost = held[is_lost]
+        for shard in np.unique(lost["shard"]).tolist():
+            numbers = lost["number"][lost["shard"] == shard]
+            changes.losses.append((self._shards.names[shard], numbers))
         yield self._key, counts
         yield (self._key, "changes"), changes
 
     def conclude(self, totals: Mapping[Hashable, Any], note: Callable[[str], None]) -> None:
         self._shards.apply(totals[self._key, "changes"])
         self._pieces.clear()
-        note_outcome(totals[self._key], self.folder, note)
+        super().conclude(totals, note)
+
+    def _exists(self, partition: Partition, number: int) -> np.ndarray:
+        found = partition.state[self._key]
+        return np.isin(found.hashes[number], found.held["sample"])
+
+    def _needed(self, partition: Partition, number: int, sources: Hashes) -> np.ndarray:
+        return partition.state[self._key].needed[number]
 
     def _held(self) -> Iterator[np.ndarray]:
-        index_of = partial(self._shards.index, places_of=self._places)
-        for shard, index in enumerate(overlapped(self.folder, index_of, self._shards.names, 4)):
+        """The rows of each shard in turn."""
+        indexes = overlapped(self.folder, self._shards.index, self._shards.names, ahead=4)
+        for shard, index in enumerate(indexes):
             held = np.empty(len(index), HELD)
-            held[list(HELD.names or ())[:-2]] = index
+            held[list(IndexRow._fields)] = index
             held["shard"], held["number"] = shard, np.arange(len(index))
             yield held
 
     def _spilled(self, spill: Spill) -> Spill:
         """The indexes of any number of shards, so that each partition can read its own rows."""
-        indexes, is_last = self._held(), False
-        while not is_last:
-            some, count = [np.empty(0, HELD)], 0
-            while count < SPILLED_NAMES and not (is_last := (index := next(indexes, None)) is None):
-                some.append(index)
-                count += len(index)
-            held = np.concatenate(some)
-            columns = {"held": held.view(f"V{HELD.itemsize}"), PLACE: held["place"]}
-            table = pa.table({name: from_numpy(column) for name, column in columns.items()})
-            spill = spill.having([spill.write(table)])
-        return spill
 
-    def _places(self, names: Sequence[str]) -> Places:
-        return places_of(name.partition("/")[2] if self._has_datasets else name for name in names)
+        def write(indexes: list[np.ndarray]) -> SortedFile:
+            held = _joined(indexes)
+            columns = {"held": held.view(f"V{HELD.itemsize}"), PLACE: held["place"]}
+            return spill.write(pa.table({name: from_numpy(each) for name, each in columns.items()}))
+
+        files, waiting, count = [], [], 0
+        for index in self._held():
+            waiting.append(index)
+            if (count := count + len(index)) >= SPILLED_ROWS:
+                files.append(write(waiting))
+                waiting, count = [], 0
+        return spill.having([*files, write(waiting)])
 
     def _changed(self, shards: np.ndarray) -> list[int]:
         names = self._shards.names
@@ -198,37 +189,47 @@ class Packed(Output):
         """Copies that a killed export has left. A current one stays, or else any."""
         held, pairs = found.held, zip(found.hashes, self._series, strict=True)
         current = [(hashes ^ sources_of(partition, series)).ravel() for hashes, series in pairs]
-        is_old = ~np.isin(
-            held["sample"] ^ held["source"], np.concatenate([held["sample"][:0], *current])
-        )
+        is_old = ~np.isin(_versions(held), np.concatenate([np.empty(0, np.uint64), *current]))
         order, is_repeat = np.argsort(is_old, kind="stable"), np.ones(len(held), bool)
         is_repeat[order[np.unique(held["sample"][order], return_index=True)[1]]] = False
         return is_repeat
 
-    def _write(
-        self, partition: Partition, number: int, results: Iterator[tuple[Variant, bytes]]
-    ) -> None:
-        """On a worker."""
-        found, series, samples = partition.state[self._key], self._series[number], partition.samples
-        columns = series.columns()
-        sources, places = sources_of(partition, series), self._places(found.images)
+    def _write(self, partition: Partition, pictures: Iterator[Made]) -> None:
+        found, samples = partition.state[self._key], partition.samples
+        places = self._places(found.images)
         labels = pa.table(samples.labels(np.arange(len(samples)))).to_pylist()
 
-        def indexed(row: int, column: int, content: bytes) -> tuple[str, Indexed]:
-            name, light = found.images[row], partition.kit.lights[series.lights[column]]
+        def indexed(picture: Made) -> tuple[str, Indexed]:
+            number, row, column, source, content = picture
+            series, name = self._series[number], found.images[row]
+            light = partition.kit.lights[series.lights[column]]
             shard, key = shard_for(name, self._ending)
-            key += "" if light == Light() else f"@{light.label.replace('.', 'p')}"
-            member = (
-                None if (is_numbered := shard == self._ending) else Member.at(samples.own.url(row))
+            if light != Light():
+                key += f"@{light.label.replace('.', 'p')}"
+            is_numbered = shard == self._ending
+            member = None if is_numbered else Member.at(samples.own.url(row))
+            about = IndexRow(
+                sample=found.hashes[number][row, column],
+                image=hashed(name),
+                place=places[row],
+                source=source,
+                position=member.position if member else partition.rows[row],
+                size=len(content),
+                is_numbered=is_numbered,
             )
-            position = member.position if member else partition.rows[row]
-            hashes = found.hashes[number][row, column], hashed(name), places[row]
-            about = *hashes, sources[row, column], position, len(content), is_numbered
             sample = Sample(
                 key, name, series.extension, content, light.level, light.kind, **labels[row]
             )
             return series.subfolder + shard, (about, sample)
 
-        made = (indexed(row, columns[light], content) for (row, light), content in results)
-        for shard, some in groupby(made, lambda each: each[0]):
+        for shard, some in groupby(map(indexed, pictures), lambda each: each[0]):
             self._pieces.write(partition.part, shard, (each for _, each in some))
+
+
+def _joined(held: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0, HELD), *held])
+
+
+def _versions(held: np.ndarray) -> Hashes:
+    """Each sample and its source in one hash, since identical images have equal sources."""
+    return held["sample"] ^ held["source"]

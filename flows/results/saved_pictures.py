@@ -1,10 +1,11 @@
 """Saved maps and exports: results as files, written only where missing or outdated."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice, starmap
+from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +14,6 @@ from flows.engine.partition import Gathered, Images, Output, Partition, Target, 
 from flows.graph.sources import File, is_lit, keys_of
 from flows.report.wording import counted
 from saliency_tasks.arrays import Map, resize
-from saliency_tasks.lighting import Light
 from saliency_tasks.stage import Stage
 from storage.arrow import from_numpy
 from storage.decoding import encode_png
@@ -27,14 +27,14 @@ from storage.outputs.picture_folder import (
     listing_table,
     write_pictures,
 )
-from storage.parts import PLACE, Spill, places_of
+from storage.parts import PLACE, Places, Spill, places_of
 
 RELIT = "relit"  # the kind that has no folder for each method
 PRUNING_A_SUBSET = (
     "--prune would remove the files of all images outside the run's limit or part: "
     "run the whole data set first"
 )
-SPILLED_NAMES = 1 << 17  # in memory at a time
+SPILLED_ROWS = 1 << 17  # in memory at a time
 
 # What to do about pictures of other images. Only a whole data set can tell which those are.
 Departed: TypeAlias = Literal["count", "remove"] | None
@@ -62,6 +62,10 @@ class Series(NamedTuple):
     lights: np.ndarray
     together: Stage | None = None  # gives a list of the results of all series that name it
 
+    def folders(self, partition: Partition) -> list[str]:
+        """For each of its lights, what stands before an image's name."""
+        return [f"{self.subfolder}{partition.kit.lights[light].label}/" for light in self.lights]
+
     def columns(self) -> dict[int, int]:
         """For the light of each result, its place among `lights`."""
         if not is_lit(self.stage):  # such as ready maps, which stand for normal light
@@ -85,7 +89,7 @@ class _Found:
         return _Found(ledger, self.images[rows], names, states)
 
 
-class _Work(NamedTuple):
+class Work(NamedTuple):
     """What a batch has to write of one series. Arrays are (samples, lights)."""
 
     number: int
@@ -93,14 +97,27 @@ class _Work(NamedTuple):
     needed: np.ndarray
 
 
-class Pictures(Output):
-    """The folder of one kind of picture."""
+class Made(NamedTuple):
+    """A picture, by the number of its series and its row and column in that one's arrays."""
+
+    number: int
+    row: int
+    column: int
+    source: int
+    content: bytes
+
+
+class KindFolder(Output, ABC):
+    """The folder of one kind of picture, whether that holds files or shards."""
 
     def __init__(
         self, folder: Folder, series: Sequence[Series], datasets: int, departed: Departed
     ) -> None:
         """`folder` is named after the kind, and `datasets` is how many the job has."""
-        self.folder, self._depth = folder, depth_of(folder)
+        self.folder, self._series, self._departed = folder, series, departed
+        self._depth = _DEPTHS.get(folder.url.rpartition("/")[2], 2)
+        self._has_datasets = datasets > 1
+        self._key = f"{type(self).__name__}:{hashed(folder.url)}"
         # The numbers of the series that each stage is for.
         self._numbers: dict[Stage, list[int]] = {}
         for number, each in enumerate(series):
@@ -110,14 +127,81 @@ class Pictures(Output):
             stage = replace(shared or each.stage, stored=False, fingerprint=owner)
             self._numbers.setdefault(stage, []).append(number)
         self.stages = list(self._numbers)
-        self._series, self._departed = series, departed
-        self._key, self._datasets = f"pictures:{hashed(folder.url)}", datasets
-        self._surveyed: tuple[Survey, Spill] | None = None
+
+    def targets(self, partition: Partition) -> Iterator[Target]:
+        for stage, numbers in self._numbers.items():
+            wanted = partition.variants(rows=[])
+            work = [self._work(partition, number) for number in numbers]
+            for each in work:
+                wanted[:, self._series[each.number].lights] |= each.needed
+            yield Target(stage, wanted, partial(self._take, partition, work))
+
+    def replaced(self, partition: Partition) -> int:
+        """How many pictures that exist are to be written again."""
+        self.prepare(partition)
+        return sum(
+            int((self._work(partition, number).needed & self._exists(partition, number)).sum())
+            for number in range(len(self._series))
+        )
+
+    def conclude(self, totals: Mapping[Hashable, Any], note: Callable[[str], None]) -> None:
+        counts, url = totals[self._key], self.folder.url
+        if counts["removed"]:
+            note(f"Removed {counted(counts['removed'], 'picture')} {DEPARTED} from {url}.")
+        if counts["empty"]:
+            note(
+                f"Left out {counted(counts['empty'], 'picture')} with no object from {url}. "
+                "In boxes.parquet, such images have `found` false."
+            )
+        for kind, (which, advice) in _KEPT.items():
+            if counts[kind]:
+                note(f"Kept {counted(counts[kind], 'picture')} {which} in {url}. {advice}.")
+
+    @abstractmethod
+    def _exists(self, partition: Partition, number: int) -> np.ndarray:
+        """Which pictures of a series the folder held."""
+
+    @abstractmethod
+    def _needed(self, partition: Partition, number: int, sources: Hashes) -> np.ndarray:
+        """Which pictures of a series are to be written."""
+
+    @abstractmethod
+    def _write(self, partition: Partition, pictures: Iterator[Made]) -> None:
+        """On a worker."""
+
+    def _work(self, partition: Partition, number: int) -> Work:
+        sources = sources_of(partition, self._series[number])
+        return Work(number, sources, self._needed(partition, number, sources))
+
+    def _take(
+        self, partition: Partition, work: Sequence[Work], results: Iterator[tuple[Variant, Any]]
+    ) -> None:
+        series = self._series[work[0].number]
+        columns = series.columns()
+
+        def pictures() -> Iterator[Made]:
+            for (row, light), result in results:
+                column, contents = columns[light], result if series.together else [result]
+                for (number, sources, needed), content in zip(work, contents, strict=True):
+                    if needed[row, column]:
+                        yield Made(number, row, column, int(sources[row, column]), content)
+
+        self._write(partition, pictures())
+
+    def _places(self, images: Iterable[str]) -> Places:
+        """From their output names, which begin with their data set's if the job has several."""
+        return places_of(name.split("/", 1)[-1] if self._has_datasets else name for name in images)
+
+
+class Pictures(KindFolder):
+    """Each picture as a file."""
+
+    _surveyed: tuple[Survey, Spill] | None = None  # in a job of several partitions
 
     def survey(self, images: Images, on_worker: Callable[[Callable[[], Any]], Any]) -> None:
         if images.scratch:
-            survey, folders = Survey(self.folder, images.depth), self._depth + (self._datasets > 1)
-            self._surveyed = on_worker(partial(_spill, survey, Spill(images.scratch), folders))
+            survey = Survey(self.folder, images.depth)
+            self._surveyed = on_worker(partial(self._spilled, survey, Spill(images.scratch)))
 
     def prepare(self, partition: Partition) -> None:
         if self._surveyed:
@@ -126,44 +210,24 @@ class Pictures(Output):
             listed = listing_table((survey := Survey(self.folder)).pictures())
         files = PictureFolder(survey, listed, self._depth, partition.part)
         images = partition.samples.output_names(in_place=bool(partition.part))
-        found = partition.state[self._key] = _Found(
-            files.ledger, np.array(images, object), [], [], files
-        )
+        found = _Found(files.ledger, np.array(images, object), [], [], files)
         for series in self._series:
-            lights = [partition.kit.lights[number] for number in series.lights]
-            starts = [self._name(series, light) for light in lights]
-            names = hashes_of(f"{a}{image}{z}" for image in images for a, z in starts)
-            states = files.states(names)
-            found.names.append(names.reshape(len(images), len(lights)))
-            found.states.append(states.reshape(len(images), len(lights)))
-
-    def targets(self, partition: Partition) -> Iterator[Target]:
-        for stage, numbers in self._numbers.items():
-            wanted, work = partition.variants(rows=[]), []
-            for number in numbers:
-                sources = sources_of(partition, series := self._series[number])
-                wanted[:, series.lights] |= (needed := self._needed(partition, number, sources))
-                work.append(_Work(number, sources, needed))
-            yield Target(stage, wanted, partial(self._write, partition, work))
-
-    def replaced(self, partition: Partition) -> int:
-        """How many pictures that exist are to be written again."""
-        self.prepare(partition)
-        states = partition.state[self._key].states
-        needed = (
-            self._needed(partition, n, sources_of(partition, s)) for n, s in enumerate(self._series)
-        )
-        return sum(int((states[n][each] != State.MISSING).sum()) for n, each in enumerate(needed))
+            starts, end = series.folders(partition), series.extension
+            names = hashes_of(start + image + end for image in images for start in starts)
+            found.names.append(names.reshape(len(images), len(starts)))
+            found.states.append(files.states(names).reshape(len(images), len(starts)))
+        partition.state[self._key] = found
 
     def gather(self, partition: Partition) -> Iterator[Gathered]:
         found, counts = partition.state[self._key], Counter[str]()
         files, written = found.files, [np.empty(0, np.uint64)]
-        for stage, number in ((s, n) for s, numbers in self._numbers.items() for n in numbers):
-            needed = self._needed(partition, number, sources_of(partition, self._series[number]))
-            good, states = partition.available(stage)[:, None], found.states[number]
-            written.append(found.names[number][needed & good])
-            counts["changed"] += int((states == State.CHANGED).sum())
-            counts["failed"] += int((needed & ~good & (states != State.MISSING)).sum())
+        for stage, numbers in self._numbers.items():
+            good = partition.available(stage)[:, None]
+            for number in numbers:
+                needed = self._work(partition, number).needed
+                written.append(found.names[number][needed & good])
+                counts["changed"] += int((found.states[number] == State.CHANGED).sum())
+                counts["failed"] += int((needed & ~good & self._exists(partition, number)).sum())
         counts["changed"] += files.settle(np.concatenate(written))
         counts["empty"] = sum(int(files.is_empty(names.ravel()).sum()) for names in found.names)
         if self._departed:
@@ -180,11 +244,10 @@ class Pictures(Output):
     def conclude(self, totals: Mapping[Hashable, Any], note: Callable[[str], None]) -> None:
         if self._surveyed:
             self._surveyed[0].close()
-        note_outcome(totals[self._key], self.folder, note)
+        super().conclude(totals, note)
 
-    def _name(self, series: Series, light: Light) -> tuple[str, str]:
-        """What stands before and after the image's name."""
-        return f"{series.subfolder}{light.label}/", series.extension
+    def _exists(self, partition: Partition, number: int) -> np.ndarray:
+        return partition.state[self._key].states[number] != State.MISSING
 
     def _needed(self, partition: Partition, number: int, sources: Hashes) -> np.ndarray:
         found = partition.state[self._key]
@@ -192,43 +255,27 @@ class Pictures(Output):
         states, is_outdated = found.states[number], recorded.reshape(sources.shape) != sources
         return (states == State.MISSING) | ((states == State.DOUBTFUL) & is_outdated)
 
-    def _write(
-        self, partition: Partition, work: Sequence[_Work], results: Iterator[tuple[Variant, Any]]
-    ) -> None:
-        """On a worker."""
-        found, series = partition.state[self._key], self._series[work[0].number]
-        columns = series.columns()
-        lights = [partition.kit.lights[light] for light in series.lights]
+    def _write(self, partition: Partition, pictures: Iterator[Made]) -> None:
+        found = partition.state[self._key]
+        starts = [series.folders(partition) for series in self._series]
 
-        def pictures(row: int, column: int, result: Any) -> Iterator[Picture]:
-            contents = result if series.together else [result]
-            for (number, sources, needed), content in zip(work, contents, strict=True):
-                if needed[row, column]:
-                    name = found.images[row].join(self._name(self._series[number], lights[column]))
-                    is_listed = found.states[number][row, column] != State.MISSING
-                    yield Picture(name, int(sources[row, column]), content, is_listed)
+        def named(picture: Made) -> Picture:
+            number, row, column, source, content = picture
+            name = starts[number][column] + found.images[row] + self._series[number].extension
+            is_listed = found.states[number][row, column] != State.MISSING
+            return Picture(name, source, content, is_listed)
 
-        given = ((row, columns[light], content) for (row, light), content in results)
-        write_pictures(found.ledger, chain.from_iterable(starmap(pictures, given)))
+        write_pictures(found.ledger, map(named, pictures))
 
-
-def depth_of(folder: Folder) -> int:
-    """How many folders stand above an image's name, in the folder of a kind."""
-    return _DEPTHS.get(folder.url.rpartition("/")[2], 2)
-
-
-def note_outcome(counts: Counter[str], folder: Folder, note: Callable[[str], None]) -> None:
-    url = folder.url
-    if counts["removed"]:
-        note(f"Removed {counted(counts['removed'], 'picture')} {DEPARTED} from {url}.")
-    if counts["empty"]:
-        note(
-            f"Left out {counted(counts['empty'], 'picture')} with no object from {url}. "
-            "In boxes.parquet, such images have `found` false."
-        )
-    for kind, (which, advice) in _KEPT.items():
-        if counts[kind]:
-            note(f"Kept {counted(counts[kind], 'picture')} {which} in {url}. {advice}.")
+    def _spilled(self, survey: Survey, spill: Spill) -> tuple[Survey, Spill]:
+        """List a folder of any size, so that each partition can read its own pictures' entries."""
+        entries = survey.pictures()
+        while True:
+            table = listing_table(islice(entries, SPILLED_ROWS))
+            places = self._places(image_of(name, self._depth) for name in table["name"].to_pylist())
+            spill = spill.having([spill.write(table.append_column(PLACE, from_numpy(places)))])
+            if len(table) < SPILLED_ROWS:
+                return survey, spill
 
 
 def sources_of(partition: Partition, series: Series) -> Hashes:
@@ -237,14 +284,3 @@ def sources_of(partition: Partition, series: Series) -> Hashes:
     rows, columns = np.indices(shape).reshape(2, -1)
     keys = keys_of(series.stage, partition.key_parts, rows, series.lights[columns]).tolist()
     return hashes_of(map(recipe.__add__, keys)).reshape(shape)
-
-
-def _spill(survey: Survey, spill: Spill, folders: int) -> tuple[Survey, Spill]:
-    """List a folder of any size, so that each partition can read its own pictures' entries."""
-    entries = survey.pictures()
-    while True:
-        table = listing_table(islice(entries, SPILLED_NAMES))
-        places = places_of(image_of(name, folders) for name in table["name"].to_pylist())
-        spill = spill.having([spill.write(table.append_column(PLACE, from_numpy(places)))])
-        if len(table) < SPILLED_NAMES:
-            return survey, spill

@@ -58,7 +58,8 @@ class ArrayGroup:
             start, waiting = self._waiting.get(name, (0, rows[:0]))
             waiting = np.concatenate([waiting, rows[first : first + step]])
             is_last = start + len(waiting) == array.shape[0]
-            if count := len(waiting) if is_last else len(waiting) - len(waiting) % step:
+            count = len(waiting) if is_last else len(waiting) // step * step
+            if count:
                 array[start : start + count] = waiting[:count]
             self._waiting[name] = start + count, waiting[count:]
             if sum(map(len, self._files.values())) > HELD_BYTES:

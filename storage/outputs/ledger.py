@@ -38,12 +38,11 @@ _READ_BYTES = 8 << 20
 
 
 class State(IntEnum):
-    """Of a file or a sample that is wanted."""
+    """Of a file that is wanted."""
 
     MISSING = 0
-    CURRENT = 1
-    CHANGED = 2  # by someone else
-    DOUBTFUL = 3  # to be written again, if its content shows it to be ours
+    CHANGED = 1  # by someone else
+    DOUBTFUL = 2  # to be written again, if its content shows it to be ours
 
 
 def hashed(content: str | bytes) -> int:

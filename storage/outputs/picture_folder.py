@@ -96,11 +96,8 @@ class Survey:
         """List the folder, and note all else."""
         for entry in self.folder.list(skip=lambda name: name == RECORDS and not self.depth):
             if (name := entry.name).startswith(f"{RECORDS}/"):
-                if (
-                    name.startswith(LEDGER)
-                    and name.endswith(".npz")
-                    and name.count("/") - 2 < self.depth
-                ):
+                is_ledger = name.startswith(LEDGER) and name.endswith(".npz")
+                if is_ledger and len(_part_of(name)) < self.depth:
                     self.inherited.append(name)
             elif name.endswith((".png", ".jpg", ".webp", ".avif")):
                 yield entry
@@ -130,7 +127,7 @@ class PictureFolder:
         shards = [] if part.strip("0") else survey.shards  # the first part keeps their rows
         names = np.concatenate([self._hashes, hashes_of(entry.name for entry in shards)])
         for name in survey.inherited:
-            if part.startswith("".join(name.split("/")[2:-1])):
+            if part.startswith(_part_of(name)):
                 rows = read_rows(self.folder, name)
                 self.ledger.adopt(rows[np.isin(rows["name"], names)])
         if survey.predates_ledger:  # whether such a file is ours is decided when it matters
@@ -179,6 +176,11 @@ class PictureFolder:
         names = self._names.to_pylist()
         is_other = find_keys(hashes_of(image_of(name, self._depth) for name in names), images) < 0
         return list(compress(names, is_other & (self.ledger.find(self._hashes)[1] > 0)))
+
+
+def _part_of(ledger_file: str) -> str:
+    """Each digit of a part is a subfolder of the ledger."""
+    return "".join(ledger_file.removeprefix(LEDGER).split("/")[:-1])
 
 
 def image_of(name: str, depth: int) -> str:

@@ -12,13 +12,13 @@ import secrets
 import tarfile
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import chain, count, groupby, islice
 from posixpath import splitext
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -30,28 +30,28 @@ from storage.folder.ranges import ReadAhead
 from storage.outputs.ledger import RECORDS, UNKNOWN, HashingWriter, Ledger, Rows, hashed, hashes_of
 from storage.outputs.shard_formats import PARQUET, TAR, Sample, read_samples, write_samples
 from storage.overlap import overlapped
-from storage.parts import SHARD_PREFIX
+from storage.parts import SHARD_PREFIX, Places
 
 MOST_SAMPLES, MOST_BYTES = 10_000, 256 << 20  # of a numbered shard
 PIECES = f"{RECORDS}/pieces"
-INDEX = np.dtype(
-    [
-        ("sample", "<u8"),  # see `sample_hash`
-        ("image", "<u8"),  # the hash of its name
-        ("place", "<u8"),
-        ("source", "<u8"),  # a hash of all that it was made from
-        ("position", "<u8"),  # by which it is ordered
-        ("size", "<u8"),
-        ("is_numbered", "?"),  # whether it belongs in a numbered shard
-    ]
-)
 
 _INDEXES = f"{RECORDS}/shards"
 _NUMBERED = re.compile(r"(.*/)?shard-(\d{6})(\.tar|\.parquet)")
 _ABANDONED_SECONDS = 7 * 86400
 
-Indexed: TypeAlias = tuple[Any, Sample]  # with its row of the index, as a tuple
-_POSITION = [each[0] for each in INDEX.descr].index("position")
+
+class IndexRow(NamedTuple):
+    sample: int  # see `sample_hash`
+    image: int  # the hash of its name
+    place: int
+    source: int  # a hash of all that it was made from
+    position: int  # by which it is ordered
+    size: int
+    is_numbered: bool  # whether it belongs in a numbered shard
+
+
+INDEX = np.dtype([(name, "?" if name == "is_numbered" else "<u8") for name in IndexRow._fields])
+Indexed: TypeAlias = tuple[IndexRow, Sample]
 
 
 class Piece(NamedTuple):
@@ -97,9 +97,17 @@ def shard_for(name: str, ending: str) -> tuple[str, str]:
 class ShardFolder:
     """Our shards in it. One that someone has changed stays, and so do all its samples."""
 
-    def __init__(self, folder: Folder, depth: int) -> None:
-        """`depth` is the number of subfolders above a shard, other than those of the input."""
-        self.folder, self._depth, self.ledger = folder, depth, Ledger(folder)
+    def __init__(
+        self, folder: Folder, depth: int, places_of: Callable[[Iterable[str]], Places]
+    ) -> None:
+        """`depth` counts the subfolders above a shard, other than those of the input.
+
+        `places_of` takes the names that images have as files.
+        """
+        self.folder, self._depth, self._places_of = folder, depth, places_of
+        self.ledger = Ledger(folder)
+        self._written: list[str] = []
+        self._deleted: list[str] = []
         listed = folder.list(skip=lambda subfolder: subfolder == RECORDS)
         entries = sorted(entry for entry in listed if is_shard(entry.name))
         if _predates_ledger(folder):  # whether such a file is ours is decided when it matters
@@ -111,28 +119,27 @@ class ShardFolder:
         """Whether it is missing, or as we wrote it."""
         return self.ledger.may_replace(shard)
 
-    def index(self, shard: str, places_of: Any = None) -> Rows:
-        """One that is lost is made again, given the way from images' names to their places."""
+    def index(self, shard: str) -> Rows:
+        """One that is lost is made again from its shard."""
         if not self.ledger.digests(shard):
             return np.empty(0, INDEX)
         with suppress(FileNotFoundError, BrokenSeal):
-            if (
-                index := unseal_arrays(self.folder.read(_index_name(shard)))["index"]
-            ).dtype == INDEX:
+            index = _read_index(self.folder, _index_name(shard))
+            if index.dtype == INDEX:
                 return index
         subfolder, ending = "".join(f"{at}/" for at in shard.split("/")[: self._depth]), _end(shard)
 
-        def row(position: int, sample: Sample) -> tuple[Any, ...]:
+        def row(position: int, sample: Sample) -> IndexRow:
             name, is_numbered = sample.name, shard_for(sample.name, ending)[0] == ending
             own = sample_hash(subfolder, ending, name, sample.light_kind, sample.light)
-            return own, hashed(name), places_of([name])[0], UNKNOWN, position, 1, is_numbered
+            (place,) = self._places_of([name])
+            return IndexRow(own, hashed(name), place, UNKNOWN, position, 1, is_numbered)
 
         rows = []
         # Someone may have packed it otherwise.
         with suppress(tarfile.TarError, pa.ArrowException, KeyError, TypeError, ValueError):
             rows = [row(*each) for each in enumerate(self._read(shard))]
-        self.folder.write(_index_name(shard), seal_arrays({"index": np.array(rows, INDEX)}))
-        return np.array(rows, INDEX)
+        return self._write_index(shard, rows)
 
     def apply(self, changes: Changes) -> None:
         """New samples appear before old ones go, so a kill loses none, and a rerun tidies up."""
@@ -143,8 +150,6 @@ class ShardFolder:
             lost[shard].update(numbers.tolist())
         if not (pieces or lost):
             return
-        self._written: list[str] = []
-        self._deleted: list[str] = []
         for ending in [shard for shard in pieces if _is_only_ending(shard)]:
             self._add_numbered(ending, self._from_pieces(pieces.pop(ending)))
         renew = partial(self._renew, pieces, lost)
@@ -163,7 +168,7 @@ class ShardFolder:
         held = self._indexed(shard) if shard in self.names else ()
         kept = (each for number, each in enumerate(held) if number not in lost.get(shard, ()))
         new = self._from_pieces(pieces.get(shard, ()))
-        samples = heapq.merge(kept, new, key=lambda each: each[0][_POSITION])
+        samples = heapq.merge(kept, new, key=lambda each: each[0].position)
         if first := next(samples, None):
             self._write(shard, chain([first], samples))
         else:
@@ -187,33 +192,35 @@ class ShardFolder:
             return list(read_samples(io.BytesIO(self.folder.read(name)), PARQUET))
 
         for _, of_part in groupby(pieces, lambda piece: piece.part):
-            order = [
-                (row[_POSITION], piece.name, number, row)
-                for piece in of_part
-                for number, row in zip(
-                    piece.wanted.tolist(),
-                    piece_index(self.folder, piece.name)[piece.wanted].tolist(),
-                    strict=True,
-                )
-            ]
+            order: list[tuple[int, str, int, IndexRow]] = []
+            for piece in of_part:
+                index = _read_index(self.folder, f"{piece.name}.npz")[piece.wanted]
+                for number, row in zip(piece.wanted.tolist(), _as_rows(index), strict=True):
+                    order.append((row.position, piece.name, number, row))
             yield from ((row, samples_in(name)[number]) for _, name, number, row in sorted(order))
 
     def _indexed(self, shard: str) -> Iterator[Indexed]:
-        return zip(self.index(shard).tolist(), self._read(shard), strict=True)
+        return zip(_as_rows(self.index(shard)), self._read(shard), strict=True)
 
     def _read(self, shard: str) -> Iterator[Sample]:
         url = f"{self.folder.url}/{shard}"
         return read_samples(ReadAhead(url, stat_file(url)), _end(shard))
 
     def _write(self, shard: str, samples: Iterable[Indexed]) -> None:
-        rows: list[Any] = []
+        rows: list[IndexRow] = []
         with self.folder.writer(shard) as file:
             write_samples(hashing := HashingWriter(file), _end(shard), _noting(rows, samples))
             self.ledger.record([hashing.row(shard)])
             self.folder.delete([_index_name(shard)])  # which must never tell of another version
-        self.folder.write(_index_name(shard), seal_arrays({"index": np.array(rows, INDEX)}))
+        self._write_index(shard, rows)
         self._written.append(shard)
-        self.names += [shard] * (shard not in self.names)
+        if shard not in self.names:
+            self.names.append(shard)
+
+    def _write_index(self, shard: str, rows: list[IndexRow]) -> Rows:
+        index = np.array(rows, INDEX)
+        self.folder.write(_index_name(shard), seal_arrays({"index": index}))
+        return index
 
     def _delete(self, shard: str) -> None:
         self.folder.delete([_index_name(shard), shard])
@@ -229,7 +236,7 @@ class Pieces:
     token: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def write(self, part: str, shard: str, samples: Iterable[Indexed]) -> None:
-        name, rows = f"{PIECES}/{self.token}/part{part}/{secrets.token_hex(8)}", list[Any]()
+        name, rows = f"{PIECES}/{self.token}/part{part}/{secrets.token_hex(8)}", list[IndexRow]()
         with self.folder.writer(name) as file:
             write_samples(file, PARQUET, _noting(rows, samples))
         about = {"index": np.array(rows, INDEX), "shard": np.array([shard])}
@@ -252,11 +259,15 @@ class Pieces:
         )
 
 
-def piece_index(folder: Folder, name: str) -> Rows:
-    return unseal_arrays(folder.read(f"{name}.npz"))["index"]
+def _read_index(folder: Folder, name: str) -> Rows:
+    return unseal_arrays(folder.read(name))["index"]
 
 
-def _noting(rows: list[Any], samples: Iterable[Indexed]) -> Iterator[Sample]:
+def _as_rows(index: Rows) -> Iterator[IndexRow]:
+    return map(IndexRow._make, index.tolist())
+
+
+def _noting(rows: list[IndexRow], samples: Iterable[Indexed]) -> Iterator[Sample]:
     for row, sample in samples:
         rows.append(row)
         yield sample
