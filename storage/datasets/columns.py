@@ -67,7 +67,10 @@ class Columns(NamedTuple):
 
 def holds_bytes(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
-        return kind.get_field_index("bytes") >= 0
+        inner = [field.type for field in kind if field.name == "bytes"]
+        return any(pa.types.is_null(each) or holds_bytes(each) for each in inner)
+    if pa.types.is_dictionary(kind):
+        return holds_bytes(kind.value_type)
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 

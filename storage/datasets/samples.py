@@ -2,10 +2,9 @@
 
 import json
 import re
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections import OrderedDict
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from storage.datasets import words
@@ -22,11 +21,14 @@ from storage.folder.tar import Damage, TarFile, files_in
 OPEN_SAMPLES = 1 << 14  # how far apart in a tar file an image and its mask may lie
 LARGE_GROUP_BYTES = 256 << 20
 
-_MASK_FIELD = re.compile(r"mask\.[^.]+", re.IGNORECASE)
+_MASK_FIELD = re.compile(r"(.+\.)?mask\.[^.]+", re.IGNORECASE)  # "v2.mask.png" is of "v2.jpg"
 _ORPHANS = f"Masks in shards with no image of their key, such as {EXAMPLE}"
 _OTHER_FIELDS = f"Further pictures of samples left out (see --mask-column), such as {EXAMPLE}"
 _MASK_FOLDER = f"Files taken for images, since a shard's masks are KEY.mask.png, such as {EXAMPLE}"
-_LINKS = f"Links in shards left out (pack with tar -h --hard-dereference), such as {EXAMPLE}"
+_LEFT_OUT = {  # by a member's form
+    "link": f"Links in shards left out (pack with tar -h --hard-dereference), such as {EXAMPLE}",
+    "sparse": f"Sparse files in shards left out (pack them as plain files), such as {EXAMPLE}",
+}
 _LARGE_GROUPS = "Row groups over 256 MiB, which are slow to read (write 100 rows to a group)"
 
 
@@ -52,8 +54,15 @@ def holds_pictures(file: Parquet, wanted: Columns) -> bool:
     if not (columns := wanted.of_bytes(file.schema)):
         return False
     # Hugging Face leaves out the bytes of pictures that it knows as local files.
-    chunks = file.chunks(0, f"{columns.image}.bytes") if file.group_rows else []
-    return not any(chunk.is_stats_set and chunk.statistics.num_values == 0 for chunk in chunks)
+    groups = range(len(file.group_rows))
+    chunks = [chunk for group in groups for chunk in file.chunks(group, f"{columns.image}.bytes")]
+    return not chunks or any(map(_may_hold_bytes, chunks))
+
+
+def _may_hold_bytes(chunk: Any) -> bool:
+    if chunk.physical_type != "BYTE_ARRAY":  # Arrow's type for a field that is null throughout
+        return False
+    return not chunk.is_stats_set or chunk.statistics.num_values > 0
 
 
 class _TarSamples:
@@ -91,8 +100,9 @@ class _TarSamples:
             self._fields.add(field)
         is_picture = words.extension(f".{field}") in words.PICTURE_EXTENSIONS
         is_picture |= field in self._columns[:2]
-        if file.is_link:
-            self._findings.note(_LINKS, is_picture, [file.name] * is_picture)
+        if file.form != "plain":
+            if is_picture:
+                self._findings.note(_LEFT_OUT[file.form], 1, [file.name])
         elif file.size > MAX_MEMBER_BYTES:
             self._findings.note("Files over 1 GiB left out of shards", 1)
         elif is_picture:
@@ -111,25 +121,29 @@ class _TarSamples:
         fields, (image_field, mask_field, id_field) = self._open.pop(key), self._columns
         own_id = self._ids.pop(key, "") if id_field not in (None, "__key__") else key
         is_mask = mask_field.__eq__ if mask_field else _MASK_FIELD.fullmatch
-        masks = sorted(filter(is_mask, fields), key=words.is_jpeg)
-        pictures = [field for field in fields if field not in masks]
+        pictures = [field for field in fields if field == image_field or not is_mask(field)]
         if image_field:
             images = [field for field in pictures if field == image_field]
         else:  # a plain tar file of photographs has names such as "a.v2.jpg", and no fields
             pictures = [f for f in pictures if words.extension(f".{f}") != "npy"]
             images = [field for field in pictures if "." not in field] or pictures
-        if not images:
-            self._note(_ORPHANS, key, masks)
-        elif not image_field:
-            self._note(_OTHER_FIELDS, key, [field for field in pictures if field not in images])
+            if images:
+                self._note(_OTHER_FIELDS, key, set(pictures).difference(images))
+        # By what they begin with, as "v2." or "". A lossless one comes last, and so wins.
+        in_order = sorted(filter(is_mask, fields), key=words.is_jpeg)[::-1]
+        masks = {"" if mask_field else _start_of(words.stem(f)): f for f in in_order}
+        unused = set(masks.values())
         for field in images:
-            if "/" in key and any(map(words.names_masks, key.split("/")[:-1])):
+            if any(map(words.names_masks, key.split("/")[:-1])):
                 self._note(_MASK_FOLDER, key, [field])
+            mask = masks.get(_start_of(field)) or (masks.get("", "") if len(images) == 1 else "")
+            unused.discard(mask)
             self._count += 1
-            mask = fields[masks[0]] if masks and (len(images) == 1 or "." not in field) else ""
-            yield Sample(f"{key}.{field}", self._count, fields[field], mask, own_id)
+            addresses = fields[field], mask and fields[mask]
+            yield Sample(f"{key}.{field}", self._count, *addresses, own_id)
+        self._note(_ORPHANS, key, unused)
 
-    def _note(self, note: str, key: str, fields: list[str]) -> None:
+    def _note(self, note: str, key: str, fields: Collection[str]) -> None:
         if fields:
             self._findings.note(note, len(fields), (f"{key}.{field}" for field in fields))
 
@@ -138,6 +152,11 @@ class _TarSamples:
         what = f"cut off in {damage.name}" if damage.name else f"damaged at byte {damage.start}"
         problem = f"The shard is {what}, and may have lost samples there: fetch it again"
         return Sample(f"byte {damage.start}", self._count, problem=problem)
+
+
+def _start_of(field: str) -> str:
+    """Gives "v2." for "v2.jpg", and "" for "jpg"."""
+    return field[: field.rfind(".") + 1]
 
 
 def _parquet_samples(
@@ -149,40 +168,48 @@ def _parquet_samples(
         yield Sample("rows", 1, problem="The shard is not a whole Parquet file: fetch it again")
         return
     columns = wanted.of_bytes(file.schema)
-    if not columns or not set(file.schema.names) >= set(titles := list(filter(None, columns))):
+    if not columns or not set(file.schema.names) >= set(filter(None, columns)):
         raise wanted.missing_from(url, file.schema.names)
     if columns.mask and not holds_bytes(file.schema.field(columns.mask).type):
         raise WrongColumns(f"In {without_secrets(url)}, {columns.mask} must hold the masks' bytes")
-    for group, first in enumerate(accumulate(file.group_rows[:-1], initial=0)):
-        if not (count := sum(file.group_rows[group : group + 1])):
+    for group, count in enumerate(file.group_rows):
+        if count:
+            start, stop = file.span(group, str(columns.image))
+            findings.note(_LARGE_GROUPS, stop - start > LARGE_GROUP_BYTES)
+            yield from _group_samples(file, group, columns)
+
+
+class _Cell(NamedTuple):
+    """All that is kept of it."""
+
+    text: str = ""  # a picture's address, or an id
+    file_name: str = ""
+
+
+def _group_samples(file: Parquet, group: int, columns: Columns) -> Iterator[Sample]:
+    rows = range(file.first_rows[group], file.first_rows[group + 1])
+    found: dict[str | None, list[_Cell]] = {None: [_Cell()] * len(rows)}
+    for title in file.in_file_order(list(filter(None, columns))):
+        cells = found[title] = []
+        is_picture = title in (columns.image, columns.mask)
+        with suppress(Damaged):
+            for row, cell in enumerate(file.cells(group, title), rows.start):
+                cells.append(_picture(cell, row, title) if is_picture else _Cell(id_text(cell)))
+    readable = min(map(len, found.values()))
+    for at, row in enumerate(rows):
+        name, problem = f"{row:06d}", ""
+        if at >= readable:
+            yield Sample(name, row + 1, problem="Its row group is damaged: fetch it again")
             continue
-        start, stop = file.span(group, str(columns.image))
-        findings.note(_LARGE_GROUPS, stop - start > LARGE_GROUP_BYTES)
-        found: dict[str | None, list[Any]] = defaultdict(lambda: [("", "")] * count)
-        for title in file.in_file_order(titles):
-            cells = found[title] = []
-            with suppress(Damaged):
-                for row, cell in enumerate(file.cells(group, title), first):
-                    cells.append(_summary(cell, row, title, is_picture=title in columns[:2]))
-        readable = min(len(found[title]) for title in titles)
-        for at, number in enumerate(range(first + 1, first + count + 1)):
-            name = f"{number - 1:06d}"
-            if at >= readable:
-                yield Sample(name, number, problem="Its row group is damaged: fetch it again")
-                continue
-            (image, path), (mask, mask_path), (own_id, _) = (found[t][at] for t in columns)
-            problem = ""
-            if not image or (mask_path and not mask):
-                problem = f"Its cell in {columns.mask if image else columns.image} holds no bytes"
-            yield Sample(path or name, number, image, mask, own_id, problem)
+        image, mask, own_id = (found[title][at] for title in columns)
+        if not image.text or (mask.file_name and not mask.text):
+            problem = f"Its cell in {columns.mask if image.text else columns.image} holds no bytes"
+        yield Sample(image.file_name or name, row + 1, image.text, mask.text, own_id.text, problem)
 
 
-def _summary(cell: Any, row: int, title: str, *, is_picture: bool) -> tuple[str, str]:
-    """A picture's address and its file's name, which is all that is kept of it. Or an id."""
-    if not is_picture:
-        return id_text(cell), ""
+def _picture(cell: Any, row: int, title: str) -> _Cell:
     path = (cell.get("path") if isinstance(cell, dict) else None) or ""
     name = re.split(r"[/\\]", str(path).partition("?")[0])[-1]
     is_usable = name.isprintable() and words.extension(name) in words.PICTURE_EXTENSIONS
     content = content_of(cell)
-    return address_of(row, content, title) if content else "", name if is_usable else ""
+    return _Cell(address_of(row, content, title) if content else "", name if is_usable else "")

@@ -30,7 +30,7 @@ from storage.folder.redaction import without_secrets
 from storage.overlap import overlapped
 from storage.parts import shard_prefix
 
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 _LINE_SAMPLES = 1024
 
 
@@ -100,7 +100,8 @@ class ShardWalk(Walk):
         return entry.name
 
     def __iter__(self) -> Iterator[ShardRow]:
-        count, kept = 0, overlapped(self.indexes.folder or "", self._look_up, self.shards, 4)
+        count = 0
+        kept = overlapped(self.indexes.folder or "", self._look_up, self.shards, ahead=4)
         for shard, (entry, name, index) in zip(self.shards, kept, strict=True):
             if count >= self.enough:
                 self.is_cut_short = True

@@ -12,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
@@ -109,7 +108,7 @@ def _footer(shard: str) -> tuple[Entry, Any]:
 def _cells(file: "Parquet", members: Sequence[Member]) -> Iterator[tuple[Member, Any]]:
     from storage.folder.parquet import content_of
 
-    firsts = [0, *accumulate(file.group_rows)]
+    firsts = file.first_rows
     wanted: dict[int, dict[str, dict[int, Member]]] = defaultdict(lambda: defaultdict(dict))
     for member in members:
         if member.position >= firsts[-1] or member.name not in file.schema.names:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -28,11 +29,16 @@ class Parquet:
         self._reader = pa.BufferReader(file) if isinstance(file, bytes) else ReadAhead(url, file)
         with self._explained():
             self._file = pq.ParquetFile(
-                self._reader, metadata=metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
+                self._reader,
+                metadata=metadata,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,  # where the writer has left checksums
             )
             self.metadata, self.schema = self._file.metadata, self._file.schema_arrow
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
         self.group_rows: list[int] = [group.num_rows for group in groups]
+        self.first_rows = [0, *accumulate(self.group_rows)]  # of each group, and then the count
 
     def chunks(self, group: int, column: str) -> list[pq.ColumnChunkMetaData]:
         """Where a row group keeps a column, or each of its fields."""

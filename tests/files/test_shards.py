@@ -2,10 +2,13 @@
 
 import io
 import random
+import re
 import subprocess
 import tarfile
 import tracemalloc
+from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -50,8 +53,53 @@ def test_headers_are_read_as_tarfile_reads_them(tmp_path, form):
     data = tarred({name(n): chance.randbytes(size) for n, size in enumerate(sizes)}, form)
     entry = stat_file(url := written(tmp_path, "a.tar", data))
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-        expected = [(member.name, member.offset_data, member.size, False) for member in tar]
+        expected = [(member.name, member.offset_data, member.size, "plain") for member in tar]
     assert list(files_in(ReadAhead(url, entry), entry.size)) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--format=gnu",
+        "--format=pax --sparse-version=0.0",
+        "--format=pax --sparse-version=0.1",
+        "--format=pax --sparse-version=1.0 --pax-option=comment=global",
+    ],
+)
+def test_long_names_links_and_sparse_files_of_gnu_tar(tmp_path, options):
+    names = ["a.jpg", f"{'d' * 120}/é\n{'n' * 130}.jpg", "z.jpg"]
+    folder = Path(fill(tmp_path / "set", names))
+    (folder / f"{'l' * 120}.jpg").symlink_to("t" * 150)
+    with (folder / "holes.bmp").open("wb") as file:
+        for stretch in range(30):  # more than two blocks of GNU's own header can list
+            file.seek(stretch << 16)
+            file.write(b"1")
+    packing = [require("tar"), *options.split(), "-S", "--sort=name", "-cf", "a.tar", "-C", "set"]
+    subprocess.run([*packing, "."], cwd=tmp_path, check=True)
+    with tarfile.open(tmp_path / "a.tar") as tar:
+        if not tar.getmember("./holes.bmp").issparse():
+            pytest.skip("this file system keeps no holes")
+    found = Source(f"{tmp_path}/a.tar").scan()
+    assert found.table["name"].to_pylist() == [f"a.tar/{name}" for name in names]
+    assert {read_file(url) for url in found.table["image"].to_pylist()} == {PHOTO_FILE}
+    assert re.search(r"Sparse.*/holes\.bmp: 1.*Links.*ll\.jpg: 1", str(found.findings.notes()))
+
+
+def test_neither_a_folders_size_nor_text_in_a_pax_record_misleads(tmp_path):
+    folder, member = tarfile.TarInfo("cats"), tarfile.TarInfo("a.jpg")
+    folder.type, folder.size = tarfile.DIRTYPE, 4096
+    member.size, member.pax_headers = 1, {"comment": "\n14 path=b.jpg"}
+    data = folder.tobuf() + member.tobuf() + b"1".ljust(512, b"\0") + tarred({"c.jpg": b"2"})
+    assert tarfile.open(fileobj=io.BytesIO(data)).getnames() == ["cats", "a.jpg", "c.jpg"]  # noqa: SIM115
+    found = contents(written(tmp_path, "x.tar", data))
+    assert found == {"x.tar/a.jpg": (b"1", None), "x.tar/c.jpg": (b"2", None)}
+
+
+def test_names_with_dots_keep_their_own_masks(tmp_path):
+    members = {"a.1.jpg": b"1", "a.1.mask.jpg": b"0", "a.1.mask.png": b"2", "a.2.jpg": b"3"}
+    url = written(tmp_path, "x.tar", tarred(members | {"a.3.mask.png": b"4"}))
+    assert contents(url) == {"x.tar/a.1.jpg": (b"1", b"2"), "x.tar/a.2.jpg": (b"3", None)}
+    assert "a.3.mask.png: 1" in Source(url).scan().findings.notes()[0]
 
 
 @pytest.mark.parametrize("kind", SHARDS)
@@ -124,11 +172,26 @@ def test_parquet_columns(tmp_path):
         rows_of(url, columns=Columns(mask="gt"))
 
 
-def test_cells_with_only_a_path_make_a_catalogue(tmp_path):
-    cells = [{"bytes": None, "path": "a.jpg"}, {"bytes": b"", "path": None}]
-    table = pq.read_table(io.BytesIO(parquet({"image": cells})))[:1]
-    url = written(fill(tmp_path, ["a.jpg"]), "a.parquet", parquet(table))
+@pytest.mark.parametrize("kind", [pa.binary(), pa.null(), pa.string()])
+def test_cells_with_only_a_path_make_a_catalogue(tmp_path, kind):
+    cell = {"bytes": "text" if kind == pa.string() else None, "path": "a.jpg"}
+    cells = pa.array([cell], pa.struct({"bytes": kind, "path": pa.string()}))
+    url = written(fill(tmp_path, ["a.jpg"]), "a.parquet", parquet({"image": cells}))
     assert contents(url) == {"a.jpg": (PHOTO_FILE, None)}
+
+
+@pytest.mark.parametrize(
+    "cells", [pa.array([None, {"bytes": b"1"}]), pa.array([None, b"1"]).dictionary_encode()]
+)
+def test_bytes_in_a_later_row_group_or_in_a_dictionary_make_a_shard(tmp_path, cells):
+    url = written(tmp_path, "a.parquet", parquet({"image": cells}, row_group_size=1))
+    assert contents(url) == {"a.parquet/000001": (b"1", None)}
+
+
+def test_the_checksums_of_parquet_pages_are_verified(tmp_path):
+    options = {"row_group_size": 1, "compression": "none", "write_page_checksum": True}
+    data = parquet({"image": [b"first", b"second"]}, **options).replace(b"first", b"worst", 1)
+    assert contents(written(tmp_path, "a.parquet", data)) == {"a.parquet/000001": (b"second", None)}
 
 
 @pytest.mark.parametrize("damage", ["header", "hole", "cut in a file", "cut between files"])
