@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
+from PIL.PngImagePlugin import PngInfo
 
 from flows.graph.sources import digest_of
 from storage.decoding import decode_image, decode_map, decode_photo, encode_picture
@@ -53,6 +54,20 @@ def test_a_grey_profile_applies_to_photographs_and_not_to_maps(pixels):
     data = saved(pixels, icc_profile=LINEAR_GREY)
     assert np.abs(decode_image(data)[..., 0] - srgb_levels(GREY / 255))[OBJECT].max() < 2
     np.testing.assert_array_equal(decode_map(data), GREY)
+
+
+@pytest.mark.parametrize("gamma", [1, 1.8])
+def test_every_grey_follows_its_profile(gamma):
+    greys = np.arange(256, dtype=np.uint8)[None]
+    data = saved(greys, icc_profile=icc_profile(b"GRAY", {b"kTRC": icc_gamma(gamma)}))
+    assert np.abs(decode_image(data) - srgb_levels((greys[..., None] / 255) ** gamma)).max() < 1
+
+
+def test_a_pngs_gamma_is_not_applied():
+    (chunks := PngInfo()).add(b"gAMA", (100_000).to_bytes(4))
+    data = saved(PHOTO, pnginfo=chunks)
+    assert Image.open(io.BytesIO(data)).info["gamma"] == 1
+    np.testing.assert_array_equal(decode_image(data), PHOTO)
 
 
 def test_cmyk_follows_its_profile():
