@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from functools import partial
 from inspect import Parameter, isfunction, signature
@@ -19,7 +19,7 @@ from saliency_tasks.models.framing import Framing, framing_from
 from saliency_tasks.models.imports import is_users
 from saliency_tasks.models.model import NETWORK_BATCH, Batches, Predictor, checked_map
 from saliency_tasks.models.snapshot import SIZE_LIMIT, absolute
-from saliency_tasks.registry.parameters import checked, defaults_of, from_text, unknown_parameter
+from saliency_tasks.registry.parameters import checked, defaults_of, from_text, refuse_unknown
 
 BATCH = 16  # for `predict_batch`, unless its object has a `batch_size`
 _FRAMING = list(defaults_of(framing_from))
@@ -68,26 +68,25 @@ class Call:
 
         `paths` has the new place of each path among the parameters that lies elsewhere here.
         """
-        has_batches = hasattr(target, "predict_batch")
+        is_class, has_batches = isinstance(target, type), hasattr(target, "predict_batch")
         if not (callable(target) or has_batches):
             raise ValueError(
                 f"the model {self.name} is not callable: it is {type(target).__name__}"
             )
         given = self.params | ({"weights": str(self.weights)} if self.weights else {})
-        if is_module(target) and not isinstance(target, type):
+        if is_module(target) and not is_class:
             return self._bind_module(lambda: target, given, paths)
-        if has_batches and not isinstance(target, type):
-            owner, target = target, target.predict_batch
-        declared = _parameters(target)
         if is_module(target) or makes_a_module(target, given):
             return self._bind_module(target, given, paths)
-        if all(option.kind != option.VAR_KEYWORD for option in declared.values()):
-            known = list(declared)[0 if isinstance(target, type) else 1 :]  # after the image
-            for key in self.params.keys() - known:
-                raise unknown_parameter(self.name, key, known)
+        owner = target
+        if has_batches and not is_class:
+            target = owner.predict_batch
+        declared = _parameters(target)
+        names = list(declared)
+        self._refuse_unknown(given, declared, names if is_class else names[1:])  # after the image
         arguments = _arguments(given, declared, paths)
         with self.loading():
-            if isinstance(target, type):
+            if is_class:
                 owner = target(**arguments)
                 predict = owner.predict_batch if has_batches else owner
             else:
@@ -96,7 +95,7 @@ class Call:
         if not has_batches:
             return Bound(partial(_map_of, discreet, self.name), None, _takes_device(declared))
         batch = max(1, int(getattr(owner, "batch_size", BATCH)))
-        return Bound(Batches(partial(_maps_of, discreet, self.name), batch), batch, True)
+        return Bound(Batches(partial(_maps_of, discreet, self.name), batch), batch, wants_gpu=True)
 
     def _bind_module(
         self, make: Callable[..., Any], given: Mapping[str, Any], paths: Mapping[str, str]
@@ -107,16 +106,22 @@ class Call:
         from saliency_tasks.models.pytorch import module_predictor
 
         declared, ours = _parameters(make), [*_FRAMING, "weights"]
-        if all(option.kind != option.VAR_KEYWORD for option in declared.values()):
-            for key in given.keys() - {*declared, *ours}:
-                raise unknown_parameter(self.name, key, [*declared, *ours])
+        self._refuse_unknown(given, declared, [*declared, *ours])
         arguments, framing = _arguments(given, declared, paths), self.framing()
         own = {key: value for key, value in arguments.items() if key in declared or key not in ours}
         with self.loading():
             if not isinstance(module := make(**own), Module):
                 raise TypeError("it takes no image, and returns no torch.nn.Module")
             weights = None if "weights" in own else arguments.get("weights")
-            return Bound(module_predictor(module, weights, framing), NETWORK_BATCH, True, True)
+            predict = module_predictor(module, weights, framing)
+        return Bound(predict, NETWORK_BATCH, wants_gpu=True, is_module=True)
+
+    def _refuse_unknown(
+        self, given: Iterable[str], declared: Mapping[str, Parameter], known: Sequence[str]
+    ) -> None:
+        """Unless the callable takes any keyword."""
+        if all(option.kind != option.VAR_KEYWORD for option in declared.values()):
+            refuse_unknown(self.name, given, known)
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -145,16 +150,24 @@ class Bound(NamedTuple):
 
 def is_module(target: Any) -> bool:
     """Whether it is a PyTorch module, or its class, with no way of its own to take an image."""
-    kind, torch = target if isinstance(target, type) else type(target), sys.modules.get("torch")
-    is_plain = torch and issubclass(kind, torch.nn.Module) and not hasattr(kind, "predict_batch")
-    return bool(torch and is_plain and kind.__call__ is torch.nn.Module.__call__)
+    if not (torch := sys.modules.get("torch")):
+        return False
+    if isinstance(target, torch.nn.Module):
+        target = getattr(target, "_orig_mod", target)  # inside the wrapper of `torch.compile`
+    kind = target if isinstance(target, type) else type(target)
+    if not issubclass(kind, torch.nn.Module) or hasattr(kind, "predict_batch"):
+        return False
+    return kind.__call__ is torch.nn.Module.__call__
 
 
 def makes_a_module(target: Any, given: Mapping[str, Any]) -> bool:
-    """Whether it is a function that has no place for an image."""
+    """Whether it is a function whose first parameter, if it has one, is no place for an image."""
+    if not isfunction(target):
+        return False
     first = next(iter(_parameters(target).values()), None)
-    is_free = first and first.kind != first.VAR_KEYWORD and first.name not in given
-    return isfunction(target) and not (first and is_free and first.default in (None, first.empty))
+    if first is None or first.kind == first.VAR_KEYWORD or first.name in given:
+        return True
+    return first.default not in (None, first.empty)
 
 
 def _parameters(target: Any) -> Mapping[str, Parameter]:

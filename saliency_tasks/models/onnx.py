@@ -38,8 +38,9 @@ _INPUT_TYPES = {
     "tensor(double)": np.float64,
     "tensor(uint8)": np.uint8,
 }
-# How protobuf writes the key "location" of a tensor kept in another file, and its value's length.
-_EXTERNAL_DATA = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
+# How protobuf writes the key "location" and its value's length, which takes one byte or two.
+_LOCATION = re.compile(rb"\n\x08location\x12([\x80-\xff]?[\x01-\x7f])")
+_EXTERNAL_DATA = b"\x6a"  # the tag of a tensor's field, which tells that key from one in metadata
 _CUDA = "CUDAExecutionProvider"
 
 
@@ -80,8 +81,11 @@ def _try_out(model: Model) -> Findings:
 
 def _names_beside(path: Path) -> list[str]:
     """Of the files that hold a graph's larger tensors."""
-    graph = path.read_bytes()
-    names = {graph[key.end() : key.end() + key[1][0]] for key in _EXTERNAL_DATA.finditer(graph)}
+    graph, names = path.read_bytes(), set()
+    for key in _LOCATION.finditer(graph):
+        if _EXTERNAL_DATA in graph[key.start() - 3 : key.start() - 1]:
+            length = sum((byte & 0x7F) << 7 * at for at, byte in enumerate(key[1]))
+            names.add(graph[key.end() : key.end() + length])
     inside = (name for name in map(os.fsdecode, sorted(names)) if name != str(DINOV2))
     return [name for name in inside if absolute(path.parent / name).is_relative_to(path.parent)]
 
@@ -115,11 +119,15 @@ class Network:
             raise ValueError(f"the model {name} has outputs 0 to {len(outputs) - 1} only")
         self._input, self._output, self._framing = inputs[0], outputs[framing.output], framing
         count, *shape = self._input.shape
+        if isinstance(count, int) and count != 1:
+            raise ValueError(
+                f"the model {name} takes only batches of {count}: export it for one image or any"
+            )
         self._channels_last = shape[2] == 3 != shape[0]
         sides = shape[:2] if self._channels_last else shape[1:]
         self.size = sides if all(isinstance(side, int) for side in sides) else None
         # This operator takes one scale for a whole batch, so each map would depend on the others.
-        is_single = isinstance(count, int) or b"DynamicQuantize" in graph
+        is_single = count == 1 or b"DynamicQuantize" in graph
         self._predict = network_batches(self._forward, 1 if is_single else NETWORK_BATCH, device)
 
     def __call__(self, inputs: list[Array]) -> list[Array]:
@@ -165,9 +173,8 @@ def open_session(path: Path, graph: bytes, name: str, backbone: str | None, devi
         if device == "cuda" and _CUDA not in session.get_providers():
             raise RuntimeError("ONNX Runtime cannot start CUDA: mend that, or use the device cpu")
     except Exception as error:
-        raise ValueError(
-            f"the model {name} did not load: {' '.join(str(error).split())}"
-        ) from error
+        cause = " ".join(str(error).split())
+        raise ValueError(f"the model {name} did not load: {cause}") from error
     return session
 
 

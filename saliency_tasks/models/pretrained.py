@@ -10,7 +10,7 @@ import numpy as np
 
 from saliency_tasks.arrays import Array
 from saliency_tasks.models.snapshot import digest_of
-from saliency_tasks.registry.text import HUB
+from saliency_tasks.registry.text import HubFile
 
 FILE = "model.safetensors"
 
@@ -53,34 +53,33 @@ class Backbone(NamedTuple):
 
     def _download(self) -> Path:
         advice = f"Connect once, or save {self._address} in a folder and add :backbone=FOLDER"
-        return _download(self.repository, FILE, self.revision, f"{advice} to the method")
+        return _download(HubFile(self.repository, FILE, self.revision), f"{advice} to the method")
 
 
 def from_hub(
     url: str, revision: str | None, names_beside: Callable[[Path], list[str]]
 ) -> tuple[Path, str]:
     """The file `hf://OWNER/REPO/FILE`, with those that it needs beside it, and its commit."""
-    parts = PurePosixPath(url.removeprefix(HUB)).parts
-    if len(parts) < 3:
-        raise ValueError(f"{url}: write a file on the model hub as {HUB}OWNER/REPO/FILE.onnx")
-    repository, _, named = "/".join(parts[:2]).partition("@")
-    file, advice = PurePosixPath(*parts[2:]), "Check the name, the revision and your access"
-    path = _download(repository, str(file), str(revision or named) or None, advice)
-    commit = path.parents[len(file.parts) - 1].name  # the hub's cache has a folder for each
+    file, advice = HubFile.at(url), "Check the name, the revision and your access"
+    if revision:
+        file = file._replace(revision=str(revision))
+    path, inside = _download(file, advice), PurePosixPath(file.path)
+    commit = path.parents[len(inside.parts) - 1].name  # the hub's cache has a folder for each
     for name in names_beside(path):
-        _download(repository, str(file.parent / name), commit, advice)
+        _download(file._replace(path=str(inside.parent / name), revision=commit), advice)
     return path, commit
 
 
-def _download(repository: str, file: str, revision: str | None, advice: str) -> Path:
+def _download(file: HubFile, advice: str) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
 
+    repository, path, revision, kind = file
     try:
-        return Path(hf_hub_download(repository, file, revision=revision))
+        return Path(hf_hub_download(repository, path, revision=revision, repo_type=kind))
     except Exception as error:  # the hub's errors share no class with those of its HTTP client
         raise ValueError(
-            f"{repository}/{file} is not on this machine, and could not be downloaded "
+            f"{repository}/{path} is not on this machine, and could not be downloaded "
             f"({type(error).__name__}). {advice}"
         ) from error
 

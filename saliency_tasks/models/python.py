@@ -227,7 +227,8 @@ class _Loaded:
 
     def __init__(self, bundle: _Bundle) -> None:
         files, call, directory = bundle.files, bundle.call, bundle.directory
-        self._copied = copied = cache(partial(Copy, files))  # made only if it is needed
+        # It is made only if it is needed, and its files last as long as it is held.
+        self._copied = copied = cache(partial(Copy, files))
         has_source = files.is_current(path for path in files.contents if path.suffix == ".py")
         locate = Path if has_source else copied().locate
         absent = [text for text, paths in bundle.named.items() if not files.is_current(paths)]

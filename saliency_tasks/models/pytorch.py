@@ -1,7 +1,10 @@
 """A PyTorch module as a method, with its checkpoint. Only such a model imports this file."""
 
 import pickle
-from collections.abc import Iterator, Mapping
+import zipfile
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,7 @@ from saliency_tasks.models.framing import Framing
 from saliency_tasks.models.model import NETWORK_BATCH, Predictor, network_batches
 
 _WEIGHT_KEYS = ("state_dict", "model_state_dict", "model", "net")  # in a training's checkpoint
-_WRAPPERS = ("module.", "_orig_mod.")  # what DataParallel and `torch.compile` put before each name
+_WRAPPERS = ("module", "_orig_mod")  # what DataParallel and `torch.compile` put before each name
 
 
 def module_predictor(module: nn.Module, weights: str | None, framing: Framing) -> Predictor:
@@ -53,14 +56,26 @@ def _weights_for(module: nn.Module, path: Path) -> dict[str, Any]:
         saved = next((saved[k] for k in _WEIGHT_KEYS if isinstance(saved.get(k), Mapping)), saved)
     if not isinstance(saved, Mapping):
         raise ValueError(f"{path.name} holds no state_dict but {type(saved).__name__}")
-    own = module.state_dict()
+    own: Any = module.state_dict()
+    weights: Any = _renamed(saved, own)
+    # A layer tells by its version there whether its weights are of an older form.
+    weights._metadata = _renamed(getattr(saved, "_metadata", {}), getattr(own, "_metadata", {}))
+    return weights
 
-    def unwrapped(name: str) -> str:
-        while name not in own and name.startswith(_WRAPPERS):
-            name = name.partition(".")[2]
-        return name
 
-    return {unwrapped(name): tensor for name, tensor in saved.items()}
+def _renamed(saved: Mapping[str, Any], own: Iterable[str]) -> OrderedDict[str, Any]:
+    """Under the module's own names, whether it or the one that was saved has wrappers.
+
+    Of a wrapper and what it wraps, the second comes later and so takes the name.
+    """
+    if set(saved) == set(own):  # a layer of its own may be called "module"
+        return OrderedDict(saved)
+    names = {_unwrapped(name): name for name in own}
+    return OrderedDict((names.get(_unwrapped(name), name), each) for name, each in saved.items())
+
+
+def _unwrapped(name: str) -> str:
+    return ".".join(dropwhile(_WRAPPERS.__contains__, name.split(".")))
 
 
 def _read(path: Path) -> Any:
@@ -68,10 +83,23 @@ def _read(path: Path) -> Any:
         from safetensors.torch import load_file
 
         return load_file(path)
+    if _is_torchscript(path):
+        raise ValueError(
+            f"{path.name} is a TorchScript program: name a function of `weights` that returns "
+            "torch.jit.load(weights)"
+        )
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise ValueError(
-            f"{path.name} is not plain tensors, and loading it could run code: "
+            f"{path.name} is damaged, or is not plain tensors and could run code: "
             "save it with torch.save(model.state_dict(), FILE)"
         ) from None
+
+
+def _is_torchscript(path: Path) -> bool:
+    """`torch.load` refuses one with advice that users cannot follow here."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())

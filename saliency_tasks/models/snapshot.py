@@ -69,7 +69,9 @@ class Snapshot:
         sent = [path for path in dict.fromkeys(paths) if os.path.isfile(path)]  # noqa: PTH113
         if sum(path.stat().st_size for path in sent) > SIZE_LIMIT:
             raise ValueError(f"a model's files, {sent[0]} and others, pass the limit of 2 GiB")
-        return cls(digests, {p: held.get(p) or p.read_bytes() if digests[p] else b"" for p in sent})
+        contents = dict.fromkeys(sent, b"")  # one without a digest is empty or unreadable
+        contents |= {path: held.get(path) or path.read_bytes() for path in sent if digests[path]}
+        return cls(digests, contents)
 
     @property
     def size(self) -> int:

@@ -26,11 +26,11 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f": did you mean {matches[0]!r}?" if matches else ""
 
 
-def unknown_parameter(method: str, name: str, known: Collection[str]) -> ValueError:
-    listing = ", ".join(known) or "none"
-    return ValueError(
-        f"{method} has no parameter {name!r}{suggestion(name, known)} (it takes {listing})"
-    )
+def refuse_unknown(method: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            hint, listing = suggestion(name, known), ", ".join(known) or "none"
+            raise ValueError(f"{method} has no parameter {name!r}{hint} (it takes {listing})")
 
 
 def from_text(text: str) -> Any:
@@ -57,9 +57,7 @@ def checked(
     So "50", 50 and 50.0 lead to one recipe. The options in `fixed` may not be given.
     """
     options = {name: value for name, value in _options(builder).items() if name not in fixed}
-    for name in given:
-        if name not in options:
-            raise unknown_parameter(method, name, options)
+    refuse_unknown(method, given, options)
     for name, default in options.items():
         if default is ... and name not in given:
             raise ValueError(f"{method} needs the parameter {name!r}, as in {method}:{name}=...")

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import unquote
 
 from saliency_tasks.credentials import is_credential, placeholder
 
@@ -18,7 +19,27 @@ _SETTINGS_START = re.compile(r":(?=\s*[\w-]+\s*=)")
 _NEXT_SETTING = re.compile(r",(?=\s*[\w-]+\s*=)")
 _PYTHON_FILE = re.compile(r"(.+\.py)(?::([\w.]+))?", re.IGNORECASE)
 _PYTHON_MODULE = re.compile(r"[\w.]+:[^\W\d][\w.]*")
+_HUB_FILE = re.compile(
+    rf"""{HUB} (?: (?P<kind> model | dataset | space ) s/ )? (?P<repository> [^/@]+/[^/@]+ )
+    (?: @ (?P<revision> refs/pr/\d+ | refs/convert/[^/]+ | [^/]+ ) )? / (?P<path> .+ )""",
+    re.VERBOSE,
+)
 _LONGEST_LABEL = 80
+
+
+class HubFile(NamedTuple):
+    repository: str
+    path: str
+    revision: str | None = None
+    kind: str = "model"  # of the repository
+
+    @classmethod
+    def at(cls, url: str) -> "HubFile":
+        """From a URL as the hub writes it, where a slash in a branch's name is `%2F`."""
+        if not (found := _HUB_FILE.fullmatch(url)):
+            raise ValueError(f"{url}: write a file on the model hub as {HUB}OWNER/REPO/FILE.onnx")
+        revision = found["revision"] and unquote(found["revision"])
+        return cls(found["repository"], found["path"], revision, found["kind"] or "model")
 
 
 def parse_method(text: Method | Path) -> tuple[Method, dict[str, Any]]:
@@ -148,10 +169,10 @@ def _short_name(method: Method) -> str:
     if not isinstance(method, str):
         return getattr(method, "__name__", type(method).__name__).strip("<>")
     if method.lower().endswith(".onnx"):
-        stem, folders = Path(method).stem, method.removeprefix(HUB).split("/")[:-1]
-        # Most files on the hub are called model.onnx.
-        is_plain = method.startswith(HUB) and stem == "model" and len(folders) > 1
-        return folders[1].partition("@")[0] if is_plain else stem
+        stem = Path(method).stem
+        if stem == "model" and method.startswith(HUB):  # as most files on the hub are called
+            return HubFile.at(method).repository.partition("/")[2]
+        return stem
     return found[1] if (found := python_file(method)) else method.rpartition(":")[2]
 
 

@@ -18,6 +18,7 @@ from saliency_tasks.registry import build_method, with_paths_from
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 UNIT = PIXELS / 255
 RED = [[1, 0, 0]]
+DATA = f"net.{'data' * 40}"  # so long that its length takes two bytes
 
 
 @pytest.fixture(autouse=True)
@@ -25,11 +26,11 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def save_network(weights, sides=("h", "w"), *, last=False, external=False):
+def save_network(weights, sides=("h", "w"), *, last=False, external=False, batch=1):
     """A network that mixes the channels: one row of `weights` for each plane that it gives."""
     weights = np.float32(weights)
     kernel = weights.T.copy() if last else weights[..., None, None]
-    shape = (1, *sides, 3) if last else (1, 3, *sides)
+    shape = (batch, *sides, 3) if last else (batch, 3, *sides)
     graph = make_graph(
         [make_node("MatMul" if last else "Conv", ["x", "w"], ["y"])],
         "mix",
@@ -38,10 +39,9 @@ def save_network(weights, sides=("h", "w"), *, last=False, external=False):
         [onnx.numpy_helper.from_array(kernel, "w")],
     )
     model = make_model(graph, opset_imports=[make_opsetid("", 17)], ir_version=9)
-    Path("net.data").unlink(missing_ok=True)
-    onnx.save(
-        model, "net.onnx", save_as_external_data=external, location="net.data", size_threshold=0
-    )
+    model.metadata_props.add(key="location", value="no file")
+    Path(DATA).unlink(missing_ok=True)
+    onnx.save(model, "net.onnx", save_as_external_data=external, location=DATA, size_threshold=0)
 
 
 @pytest.mark.parametrize("last", [False, True])
@@ -124,11 +124,12 @@ def test_a_network_from_the_hub_has_its_commit_in_its_recipe(tmp_path, monkeypat
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     save_network(RED, external=True)
     (refs := Path("models--someone--cutter/refs")).mkdir(parents=True)
-    for branch, commit in (("main", "a" * 40), ("old", "b" * 40)):
+    for branch, commit in (("main", "a" * 40), ("old", "b" * 40), ("refs/pr/1", "c" * 40)):
+        (refs / branch).parent.mkdir(parents=True, exist_ok=True)
         (refs / branch).write_text(commit)
         (folder := refs.parent / f"snapshots/{commit}/onnx").mkdir(parents=True)
         shutil.copy("net.onnx", folder / "model.onnx")
-        shutil.copy("net.data", folder)
+        shutil.copy(DATA, folder)
     method = "hf://someone/cutter/onnx/model.onnx:normalisation=unit"
     assert with_paths_from(".", method, {})[0].startswith("hf://")
     stage = build_method(method, IMAGE)
@@ -136,6 +137,9 @@ def test_a_network_from_the_hub_has_its_commit_in_its_recipe(tmp_path, monkeypat
     np.testing.assert_equal(stage(PIXELS), PIXELS[..., 0])
     old = build_method(method, IMAGE, revision="old")
     assert stage != old == build_method(method.replace("cutter", "cutter@old"), IMAGE)
+    shutil.copytree(refs.parent, "spaces--someone--demo")
+    for start in ("models/someone/cutter@refs/pr/1", "spaces/someone/demo@refs%2Fpr%2F1"):
+        assert "c" * 40 in build_method(f"hf://{start}/onnx/model.onnx", IMAGE).fingerprint
     with pytest.raises(ValueError, match="could not be downloaded"):
         build_method(method, IMAGE, revision="absent")
 
@@ -156,6 +160,12 @@ def test_a_mistake_names_the_model(weights, settings, message):
     save_network(weights, (4, 5))
     with pytest.raises(ValueError, match=message):
         detect(PIXELS, f"net.onnx:{settings}")
+
+
+def test_a_fixed_batch_of_several_is_refused_before_any_image():
+    save_network(RED, batch=4)
+    with pytest.raises(ValueError, match="net takes only batches of 4"):
+        build_method("net.onnx", IMAGE)
 
 
 @pytest.mark.parametrize("content", [b"", b"not a network"])

@@ -326,6 +326,7 @@ def test_a_bad_map_names_its_model(result, message):
         ("", "absent.module:predict", "No module named 'absent'"),
         ("def predict(image): ...", "mine.py:predikt", "did you mean 'predict'"),
         ("def predict(image): ...", "mine.py:predict:weights=no.npy", "weights .* do not exist"),
+        ("def predict(image): ...", "mine.py:predict:weights=mine.py", "no parameter 'weights'"),
         ("predict = 3", "mine.py", "not callable"),
         ("\n1 / 0", "mine.py", "at mine.py, line 2: ZeroDivisionError"),
         ("def (", "mine.py", "SyntaxError"),

@@ -37,6 +37,20 @@ def make(pretrained=False):
     return Net()
 
 net = Net()
+
+def parallel():
+    return torch.nn.DataParallel(Net())
+
+class Versioned(Net):
+    _version = 2
+
+    def _load_from_state_dict(self, weights, prefix, about, *rest):
+        if about.get("version", 1) < 2:
+            weights[f"{prefix}mix.weight"] *= -1
+        super()._load_from_state_dict(weights, prefix, about, *rest)
+
+def scripted(weights):
+    return torch.jit.load(weights)
 """
 
 
@@ -47,7 +61,7 @@ def in_own_folder(tmp_path, monkeypatch):
     torch.save(WEIGHTS, "green.pth")
 
 
-@pytest.mark.parametrize("name", ["Net", "make", "net"])
+@pytest.mark.parametrize("name", ["Net", "make", "net", "parallel"])
 def test_a_class_a_function_that_makes_one_or_an_instance(name):
     found = detect(PIXELS, f"mine.py:{name}:weights=green.pth,activation=sigmoid")
     assert found == pytest.approx(GREEN, abs=0.51 / 255)
@@ -62,6 +76,33 @@ def test_checkpoints_as_trainings_save_them():
     for file in ("training.ckpt", "green.safetensors"):
         found = detect(PIXELS, "mine.py:Net", weights=file, activation="sigmoid")
         assert found == pytest.approx(GREEN, abs=0.51 / 255)
+
+
+@pytest.mark.parametrize("wrap", [lambda module: module, torch.nn.DataParallel])
+def test_a_checkpoint_keeps_the_versions_of_its_layers(wrap):
+    module = runpy.run_path("mine.py")["Versioned"]()
+    module.mix.weight.data = WEIGHTS["mix.weight"]
+    torch.save(wrap(module).state_dict(), "new.pth")
+    found = detect(PIXELS, "mine.py:Versioned:weights=new.pth,activation=sigmoid")
+    assert found == pytest.approx(GREEN, abs=0.51 / 255)
+
+
+def test_a_compiled_module_is_a_module():
+    Path("fast.py").write_text(f"{SOURCE}net = torch.compile(net, backend='eager')")
+    with torch.compiler.set_stance("force_eager"):
+        found = detect(PIXELS, "fast.py:net:weights=green.pth,activation=sigmoid")
+    assert found == pytest.approx(GREEN, abs=0.51 / 255)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_is_loaded_by_a_function():
+    layer = torch.nn.Conv2d(3, 1, 1, bias=False)
+    layer.weight.data = WEIGHTS["mix.weight"]
+    torch.jit.trace(layer, torch.zeros(1, 3, 2, 2)).save("traced.pt")
+    with pytest.raises(ValueError, match=r"returns torch\.jit\.load"):
+        detect(PIXELS, "mine.py:Net:weights=traced.pt")
+    found = detect(PIXELS, "mine.py:scripted:weights=traced.pt,activation=sigmoid")
+    assert found == pytest.approx(GREEN, abs=0.51 / 255)
 
 
 def test_a_checkpoint_runs_no_code_and_must_fit():
