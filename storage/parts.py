@@ -8,6 +8,7 @@ keeps its place as a data set grows, so a run finds what an earlier one kept for
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -131,7 +132,8 @@ class Spill:
             (reader := RangeReader(file.url, file.entry)).seek(int(file.offsets[start]))
             ends = (file.offsets[start : stop + 1] - file.offsets[start]).tolist()
             content, blocks = memoryview(reader.read(ends[-1])), []
-            for sealed in map(content.__getitem__, map(slice, ends, ends[1:])):
+            for begin, end in pairwise(ends):
+                sealed = content[begin:end]
                 block = cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
                 blocks.append(pa.ipc.open_stream(block).read_all())
             table = pa.concat_tables(blocks)

@@ -104,9 +104,8 @@ class Store:
 
 def shelf_name(stage: str, recipe: str) -> str:
     """The recipe identifies a shelf. The stage's name is there for people."""
-    return (
-        re.sub(r"[^\w.-]", "_", stage, flags=re.ASCII)[:60].lstrip(".").rjust(1, "_") + f"-{recipe}"
-    )
+    plain = re.sub(r"[^\w.-]", "_", stage, flags=re.ASCII)[:60].lstrip(".")
+    return f"{plain or '_'}-{recipe}"
 
 
 def shelf_parts(store: Store) -> list[tuple[str, str]]:

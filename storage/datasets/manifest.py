@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress, islice
+from itertools import compress
 from operator import attrgetter
 from typing import Any, ClassVar
 from unicodedata import normalize
@@ -190,11 +190,13 @@ def _list_buckets(urls: Iterable[str], whole: list[str]) -> Iterator[File]:
     def below(counts: Mapping[str, int]) -> Generator[File, None, bool]:
         """Gives up, with False, where the listing is mostly of other files."""
         root = "/".join(words.shared_start([folder.split("/")[:-1] for folder in counts]))
-        most, count = _PAGE * (1 + sum(counts.values()) * _LISTED_PER_FILE // _PAGE), 0
-        for count, entry in enumerate(islice(Folder(root).list(), most), 1):  # noqa: B007
+        most = _PAGE * (1 + sum(counts.values()) * _LISTED_PER_FILE // _PAGE)
+        for count, entry in enumerate(Folder(root).list(), 1):
             yield _file(f"{root}/{entry.name}", entry)
-        whole.extend([f"{root}/"] * (count < most))
-        return count < most
+            if count == most:
+                return False
+        whole.append(f"{root}/")
+        return True
 
     buckets: dict[str, Counter[str]] = defaultdict(Counter)
     for url in filter(_is_listable, urls):

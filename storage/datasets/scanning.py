@@ -103,40 +103,41 @@ class Scan:
         root, files = self._list("mask")
         layout = find_layout(root, files, self.poll)
         if self.poll.any(any(layout.match)):
-            starts = naming.from_deepest_folder(
-                files := without_aliases(root, layout.masks), self.poll
-            )
+            files = without_aliases(root, layout.masks)
+            starts = naming.from_deepest_folder(files, self.poll)
         else:
-            starts = naming.from_given_folder(files := without_aliases(root, files))
+            files = without_aliases(root, files)
+            starts = naming.from_given_folder(files)
         return naming.names_of(files, starts), _arrays("mask", _Column(root, list(zip(files))))
 
     def _images(self) -> tuple[list[str], dict[str, pa.Array], Sequence[str]]:
-        walk, lacks_id = self.walks["image"], ""
+        walk = self.walks["image"]
         given = None if self.given_masks is None else Folder(self.given_masks).url
         if isinstance(walk, ManifestWalk | ShardWalk):
-            found = (
-                self._in_shards(walk) if isinstance(walk, ShardWalk) else self._in_manifest(walk)
-            )
-            if given and given != walk.url:
-                masks = self._given_masks(found.names, given, *self._list("mask"))
-                found = found._replace(masks=masks)
-            if walk.columns.id:
-                lacks_id = f"It has no id in {walk.columns.id}: give it one"
-                if not self.poll.any(any(found.ids)):
-                    shown = without_secrets(walk.url)
-                    raise BadInput(f"No image in {shown} has an id in {walk.columns.id!r}")
+            found, id_column = self._in_rows(walk, given), walk.columns.id
         else:
-            found = _Images(*self._in_folder(walk.url, given))
+            found, id_column = self._in_folder(walk.url, given), None
         names, images, masks, own_ids = found
+        conflicts = masks.conflicts("masks")
         problems = [
             image.problem or conflict or "".join(mask.problem for mask in fit)
-            for (image,), fit, conflict in zip(
-                images.match, masks.match, masks.conflicts("masks"), strict=True
-            )
+            for (image,), fit, conflict in zip(images.match, masks.match, conflicts, strict=True)
         ]
-        for row, own_id in enumerate(own_ids if lacks_id else ()):
-            problems[row] = problems[row] or ("" if own_id else lacks_id)
+        if id_column:
+            for row, own_id in enumerate(own_ids):
+                if not (own_id or problems[row]):
+                    problems[row] = f"It has no id in {id_column}: give it one"
         return names, _arrays("image", images, problems) | _arrays("mask", masks), own_ids
+
+    def _in_rows(self, walk: ManifestWalk | ShardWalk, given: str | None) -> _Images:
+        """A `given` folder of masks takes the place of the rows' own."""
+        found = self._in_shards(walk) if isinstance(walk, ShardWalk) else self._in_manifest(walk)
+        if given and given != walk.url:
+            found = found._replace(masks=self._given_masks(found.names, given, *self._list("mask")))
+        if walk.columns.id and not self.poll.any(any(found.ids)):
+            shown = without_secrets(walk.url)
+            raise BadInput(f"No image in {shown} has an id in {walk.columns.id!r}")
+        return found
 
     def _in_manifest(self, walk: ManifestWalk) -> _Images:
         rows, listed = self.read("image"), self.read("bucket") if "bucket" in self.walks else None
@@ -163,7 +164,7 @@ class Scan:
         names = naming.told_apart([row.name for row in rows], lambda at: str(rows[at].number))
         return _paired(names, [row.files() for row in rows], [row.id for row in rows])
 
-    def _in_folder(self, url: str, given: str | None) -> tuple[list[str], _Column, _Column]:
+    def _in_folder(self, url: str, given: str | None) -> _Images:
         (root, files), poll, listed_masks = self._list("image"), self.poll, None
         if given is not None and given.startswith(root):  # the masks are listed already
             start = given.removeprefix(root)
@@ -192,7 +193,7 @@ class Scan:
             masks = _Column(root, match)
         else:
             masks = self._given_masks(names, given, *(listed_masks or self._list("mask")))
-        return names, _Column(root, list(zip(images))), masks
+        return _Images(names, _Column(root, list(zip(images))), masks)
 
     def _given_masks(self, names: list[str], url: str, root: str, files: Files) -> _Column:
         files, match = self._match_names(names, root, files)

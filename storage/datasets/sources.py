@@ -24,7 +24,7 @@ from storage.datasets.columns import Columns
 from storage.datasets.data_files import find_data_files
 from storage.datasets.findings import Findings
 from storage.datasets.folders import TooManyFiles, Walk
-from storage.datasets.ids import IdRow, refuse_repeats, repeats_among
+from storage.datasets.ids import IdRow, Repeat, refuse_repeats, repeats_among
 from storage.datasets.manifest import BucketWalk, ManifestWalk
 from storage.datasets.poll import Poll, settle
 from storage.datasets.scanning import Dataset, Scan
@@ -237,7 +237,7 @@ def _spill_ids(listed: _Listed, part: str) -> SortedFile:
     return _spilled(listed.spill, IdRow, rows, from_numpy(places))
 
 
-def _repeats_in(by_id: Spill, part: str) -> Any:
+def _repeats_in(by_id: Spill, part: str) -> tuple[int, list[Repeat]]:
     return repeats_among(_entries(by_id, IdRow, part))
 
 

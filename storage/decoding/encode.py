@@ -109,10 +109,9 @@ def _chunk(kind: bytes, body: bytes) -> bytes:
     return b"".join([len(body).to_bytes(4), kind, body, crc32(body, crc32(kind)).to_bytes(4)])
 
 
-def encode_jpeg(array: Bytes, quality: int = 90, *, signed: bool = False) -> bytes:
+def encode_jpeg(array: Bytes, quality: int = 90) -> bytes:
     """A JPEG of uint8 grey (H, W) or RGB (H, W, 3), at a quality from 1 to 100."""
-    data = _saved(array, "jpeg", quality=quality)
-    return _signed(data, "jpeg") if signed else data
+    return _saved(array, "jpeg", quality=quality)
 
 
 def _saved(array: Bytes, kind: str, **options: object) -> bytes:

@@ -134,9 +134,8 @@ def _objects(client: Any, prefix: str, *, resumable: bool) -> Iterator[Any]:
 def _entry(name: str, meta: Any) -> Entry:
     modified = meta["last_modified"].timestamp()
     tag = meta["e_tag"]
-    if tag and not tag.endswith(
-        '"'
-    ):  # Azure quotes it in an object's headers, but not in a listing
+    # Azure quotes it in an object's headers, but not in a listing.
+    if tag and not tag.endswith('"'):
         tag = f'"{tag}"'
     # Whole seconds, because a listing gives a finer time than the object's own headers do.
     return Entry(name, meta["size"], modified, f"{int(modified)} {tag}")

@@ -51,7 +51,6 @@ class ReadAhead(RangeReader):
     def _fetch(self, start: int, stop: int) -> bytes:
         if start < self._start or stop > self._start + len(self._block):
             self._start, self._block = start, b""  # so that two are never held
-            self._block = super()._fetch(
-                start, max(stop, min(start + self._block_bytes, self.until))
-            )
+            ahead = min(start + self._block_bytes, self.until)
+            self._block = super()._fetch(start, max(stop, ahead))
         return self._block[start - self._start : stop - self._start]

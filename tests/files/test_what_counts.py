@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from storage.decoding import encode_jpeg, encode_png
+from storage.decoding import encode_jpeg, encode_picture, encode_png
 from storage.folder import Folder
 from storage.signature import may_be_signed
 from tests.files.samples import MASK, MASK_FILE, PHOTO, fill, maps_for, scanned
@@ -82,7 +82,7 @@ def test_our_own_pictures_are_neither_masks_nor_images(location, folder):
         Folder(location).write(f"{folder}{n}.png", OUR_MAP)
     cutout = encode_png(np.dstack([PHOTO, MASK]), signed=True)
     Folder(location).write(f"{folder}0_cutout.png", cutout)
-    Folder(location).write(f"{folder}0_overlay.jpg", encode_jpeg(PHOTO, signed=True))
+    Folder(location).write(f"{folder}0_overlay.jpg", encode_picture(PHOTO, "jpeg"))
     assert pairs(location) == {f"{n}.jpg": None for n in range(9)}
     assert scanned(location).findings.notes()[0].endswith("): 11.")
 
@@ -108,9 +108,10 @@ def test_a_map_that_is_signed_but_not_padded_is_no_mask(tmp_path):
     assert pairs(tmp_path)["a.jpg"] is None
 
 
-@pytest.mark.parametrize("encode", [encode_png, encode_jpeg])
-def test_a_signature_leaves_the_pixels_alone(encode):
-    plain, signed = (Image.open(io.BytesIO(encode(PHOTO, signed=s))) for s in (False, True))
+@pytest.mark.parametrize(("kind", "encode"), [("png", encode_png), ("jpeg", encode_jpeg)])
+def test_a_signature_leaves_the_pixels_alone(kind, encode):
+    files = encode(PHOTO), encode_picture(PHOTO, kind)
+    plain, signed = (Image.open(io.BytesIO(file)) for file in files)
     assert signed.tobytes() == plain.tobytes()
 
 
