@@ -26,7 +26,8 @@ Places: TypeAlias = NDArray[np.uint64]
 
 PLACE = "place"  # the column by which a `Spill` orders its rows
 SHARD_SAMPLES = 1 << 14  # that share a place
-SHARD_PREFIX = re.compile(r"(.*?)\.(?:tar|parquet)(\+\d+)?/", re.IGNORECASE)
+# A Parquet shard holds no folders, and Spark names a folder of shards as if it were one.
+SHARD_PREFIX = re.compile(r"(.*?)\.(?:tar|parquet(?=[^/]*/[^/]*$))(\+\d+)?/", re.IGNORECASE)
 _BLOCK_ROWS = 1024
 _NONCE_BYTES = 12
 _EXTENSIONS = re.compile(r"(\.[a-z]{3,4})+$")

@@ -13,6 +13,12 @@ def test_names_that_could_share_an_output_file_have_one_place():
     assert len(set(places_of(["a/b.jpg", "c/b.jpg", "a/b.001.jpg", "a/b.002.jpg"]))) == 4
 
 
+def test_each_shard_has_one_place_even_in_a_folder_that_is_named_like_one():
+    assert len(set(places_of(["a.tar/1.jpg", "a.tar/b/2.jpg", "a.tar+1/3.jpg"]))) == 2
+    names = [f"set.parquet/{shard}.parquet/{row}.jpg" for shard in range(3) for row in range(2)]
+    assert len(set(places_of(names))) == 3
+
+
 @pytest.mark.parametrize(("count", "depth"), [(1, 0), (10, 0), (11, 1), (40, 1), (41, 2), (161, 3)])
 def test_the_depth_is_the_least_that_bounds_a_part(count, depth):
     assert depth_for(count, 10) == depth
