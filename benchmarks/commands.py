@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import psutil
@@ -34,7 +35,7 @@ def measure(command: list[Any], **environment: str) -> Usage:
         [str(word) for word in command],
         env={**os.environ, **environment},
         stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
+        stderr=(errors := TemporaryFile()),  # noqa: SIM115 - a pipe would fill, and stop it
     )
     sampled, spent = 0.0, dict[int, float]()
     while process.poll() is None:
@@ -53,7 +54,8 @@ def measure(command: list[Any], **environment: str) -> Usage:
         time.sleep(0.01)
     usage.seconds, usage.total_seconds = time.perf_counter() - start, sum(spent.values())
     if process.returncode not in (DONE, SOME_IMAGES_FAILED):  # such as one with no object
-        raise RuntimeError(f"{command} failed:\n{process.stderr.read().decode()}")
+        errors.seek(0)
+        raise RuntimeError(f"{command} failed:\n{errors.read().decode()}")
     return usage
 
 

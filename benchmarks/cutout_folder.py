@@ -1,7 +1,10 @@
 """Folder in, cut-outs out, beside rembg's folder mode with U2-Net. Start-up is included.
 
-python -m benchmarks.cutout_folder DATA U2NET.onnx REMBG [COUNT], where REMBG is that program, from an
-environment of its own. It is given the file, and so downloads nothing.
+python -m benchmarks.cutout_folder DATA U2NET.onnx REMBG [COUNT]
+
+REMBG is that program, from an environment of its own. It is given the file, and so downloads
+nothing. Random weights will do, if batch normalisation has seen a picture: otherwise the values
+fade to denormal numbers, and the network takes twice as long.
 """
 
 import json
@@ -18,7 +21,11 @@ def main(data: Path, network: Path, rembg: str, count: int = 1000) -> None:
     with TemporaryDirectory() as scratch:
         write_photographs(data, images := Path(scratch, "images"), 0, count)
         run, detect, theirs = (Path(scratch, name) for name in ("run", "detect", "rembg"))
-        extras = json.dumps({"model_path": str(network)})
+        extras, home = json.dumps({"model_path": str(network)}), {"U2NET_HOME": str(network.parent)}
+        (few := Path(scratch, "few")).mkdir()
+        theirs_on = [rembg, "p", "-m", "u2net_custom", "-x", extras]
+        measure([*theirs_on, few, few], **home)  # each side has compiled its kernels before
+        saliency("detect", images / "0.jpg", "-wcutouts", "--out", few)
         usages = {
             "`saliency run --export cutouts`": (
                 saliency("run", images, "--export=cutouts", "--out", run),
@@ -28,13 +35,7 @@ def main(data: Path, network: Path, rembg: str, count: int = 1000) -> None:
                 saliency("detect", *images.iterdir(), "-wcutouts", "--out", detect),
                 detect,
             ),
-            "`rembg p`": (
-                peer := measure(
-                    [rembg, "p", "-m", "u2net_custom", "-x", extras, images, theirs],
-                    U2NET_HOME=str(network.parent),
-                ),
-                theirs,
-            ),
+            "`rembg p`": (peer := measure([*theirs_on, images, theirs], **home), theirs),
         }
         rows = [
             (name, len([*out.rglob("*.png")]), u.seconds, u.total_seconds, peer.seconds / u.seconds)

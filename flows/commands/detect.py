@@ -159,7 +159,7 @@ def pictures_of(data: bytes, wanted: Wanted) -> list[bytes]:
     original, exports = Original(lambda: data, picture_size(data)), wanted.exports.values()
     stage, has_gpu = wanted.built
     side = side_for(stage, wanted.resolution)
-    if not side:
+    if not side or max(original.size) <= side:
         image = original.photo().pixels
     elif max(original.size) <= 2 * side or not all(export.reads_original for export in exports):
         image = working_image(data, original.size, side)  # which gives the very map of a run

@@ -23,7 +23,7 @@ def run_as_flow(
     body: Callable[[], Value],
     if_unchanged: Callable[[], Value] | None = None,
 ) -> Value:
-    """`if_unchanged` takes the flow's place in a plain rerun that no server of the user's awaits."""
+    """`if_unchanged` takes the flow's place in a plain rerun, unless the user has a server."""
     _refuse_unpicklable_methods(job_run)
     with job_run:
         # The server, the cluster and Prefect's import each take seconds, so they overlap.

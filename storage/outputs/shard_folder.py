@@ -7,6 +7,7 @@ name, and for all other images `shard-000000`, `shard-000001` and so on.
 
 import heapq
 import io
+import pickle
 import re
 import secrets
 import tarfile
@@ -15,9 +16,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain, count, groupby, islice
 from posixpath import splitext
+from tempfile import TemporaryFile
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -185,19 +187,23 @@ class ShardFolder:
                     self._delete(last)
 
     def _from_pieces(self, pieces: Iterable[Piece]) -> Iterator[Indexed]:
-        """By position within each part. Pieces hardly overlap, so few are read twice."""
+        """By position within each part.
 
-        @lru_cache(2)
-        def samples_in(name: str) -> list[Sample]:
-            return list(read_samples(io.BytesIO(self.folder.read(name)), PARQUET))
-
+        A batch may hold images from all over its part. A temporary file puts them in order, so
+        that each piece is read once, and only one is in memory.
+        """
         for _, of_part in groupby(pieces, lambda piece: piece.part):
-            order: list[tuple[int, str, int, IndexRow]] = []
-            for piece in of_part:
-                index = _read_index(self.folder, f"{piece.name}.npz")[piece.wanted]
-                for number, row in zip(piece.wanted.tolist(), _as_rows(index), strict=True):
-                    order.append((row.position, piece.name, number, row))
-            yield from ((row, samples_in(name)[number]) for _, name, number, row in sorted(order))
+            with TemporaryFile() as spool:
+                order: list[tuple[int, int, IndexRow]] = []
+                for piece in of_part:
+                    index = _read_index(self.folder, f"{piece.name}.npz")[piece.wanted]
+                    samples = list(read_samples(io.BytesIO(self.folder.read(piece.name)), PARQUET))
+                    for number, row in zip(piece.wanted.tolist(), _as_rows(index), strict=True):
+                        order.append((row.position, spool.tell(), row))
+                        pickle.dump(samples[number], spool)
+                for _, start, row in sorted(order):
+                    spool.seek(start)
+                    yield row, pickle.load(spool)
 
     def _indexed(self, shard: str) -> Iterator[Indexed]:
         return zip(_as_rows(self.index(shard)), self._read(shard), strict=True)

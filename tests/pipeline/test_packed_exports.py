@@ -3,6 +3,7 @@
 import io
 import json
 import random
+from collections import Counter
 from pathlib import Path
 
 import duckdb
@@ -167,3 +168,14 @@ def test_zarr_opens_lazily_in_xarray(monkeypatch):
 
 def maps_of(image):
     return np.array(Image.open(f"out/maps/ft/1/{image}"))
+
+
+def test_each_piece_is_read_once_however_its_images_lie_among_the_others(monkeypatch):
+    monkeypatch.setattr(scanning, "MOST_IMAGES", 100)
+    write_dataset("data", 40, masks=False)
+    run()
+    reads, read = Counter(), Folder.read
+    monkeypatch.setattr(Folder, "read", lambda at, name: reads.update([name]) or read(at, name))
+    export("--format webdataset")
+    pieces = [n for name, n in reads.items() if "pieces/" in name and not name.endswith(".npz")]
+    assert len(pieces) > 2 and set(pieces) == {1}
