@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from saliency_tasks.arrays import Array, Image, Map, as_image, long_side, resize, shrink, to_floats
 from saliency_tasks.models.devices import NO_GPU_HERE, check_offer, gpu_resources, gpus, on_gpu
-from saliency_tasks.models.framing import Framing
 from saliency_tasks.registry import DEFAULT_METHOD, Method, build_method, is_built_in
 from saliency_tasks.stage import Stage, compute, in_order, source
 
@@ -79,7 +78,4 @@ def matte_side(method: str | Callable[..., Any], stage: Stage) -> int | None:
 
     No built-in method's is, and a network's is only enlarged beyond the size of its input.
     """
-    if is_built_in(method):
-        return 0
-    framing = getattr(stage.before, "__self__", None)
-    return max(framing.size) if isinstance(framing, Framing) and framing.size else None
+    return 0 if is_built_in(method) else stage.input_side

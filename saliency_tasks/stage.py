@@ -37,6 +37,7 @@ class Stage:
         after: Makes the result, given `(what function gave, *inputs)`. These two stay on the
             workers that feed one with the resources.
         memory: The bytes that it keeps in each worker, roughly.
+        input_side: For a network with a fixed input, its long side. Beyond it a map is enlarged.
         whole: For a reduced image, the same at full size, which users' models then take instead.
     """
 
@@ -55,6 +56,7 @@ class Stage:
     before: Callable[..., Any] | None = field(default=None, kw_only=True)
     after: Callable[..., Any] | None = field(default=None, kw_only=True)
     memory: float = field(default=0, kw_only=True)
+    input_side: int | None = field(default=None, kw_only=True)
     whole: "Stage | None" = field(default=None, kw_only=True)
 
     @cached_property

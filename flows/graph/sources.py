@@ -23,7 +23,7 @@ MASK_FILE = source("mask")
 LIGHT = source("light")
 
 DIGEST_BYTES = 16
-CONVERTED = b"sRGB 1"  # raise it when files with a profile or 16 bits start to decode otherwise
+CONVERTED = b"sRGB 2"  # raise it when files with a profile or 16 bits start to decode otherwise
 ATTEMPTS = 3  # at an error that may pass
 
 

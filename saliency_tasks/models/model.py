@@ -109,7 +109,8 @@ def new_key() -> str:
 def network_stage(name: str, model: Model, image: Stage, framing: Framing, **options: Any) -> Stage:
     """For a model whose predictor is `network_batches`."""
     before, after = framing.prepare, partial(framing.finish, name)
-    return Stage(name, model, (image,), batch=NETWORK_BATCH, before=before, after=after, **options)
+    options |= {"batch": NETWORK_BATCH, "input_side": framing.size and max(framing.size)}
+    return Stage(name, model, (image,), before=before, after=after, **options)
 
 
 @dataclass

@@ -12,13 +12,14 @@ import pytest
 import tomli_w
 
 import flows
+from flows.engine.workers import Threads
 from flows.errors import BadSettings, RunFailed
 from flows.orchestration import artifacts
 from flows.orchestration.client import call_in_flow
 from flows.orchestration.flow import step
 from flows.orchestration.server import listen, prefect_server
 from tests.clusters import ROOT, eventually
-from tests.jobs import saliency, summary_of, write_dataset
+from tests.jobs import run_directly, saliency, summary_of, write_dataset
 from tests.servers import Proxy, free_ports
 
 USERS_FLOW = """
@@ -169,6 +170,31 @@ def test_a_run_is_a_subflow_of_a_users_flow_that_has_no_server(tmp_path, monkeyp
     write_dataset(tmp_path / "data", 2)
     subprocess.run([sys.executable, "-c", USERS_FLOW], cwd=tmp_path, check=True, timeout=300)
     assert summary_of(tmp_path / "out")["computed"]["centre"] == 2
+
+
+def test_only_an_unchanged_rerun_with_no_server_of_the_users_is_no_flow(tmp_path, monkeypatch):
+    class Flow(Exception):
+        pass
+
+    def call_in_flow(*_):
+        raise Flow
+
+    monkeypatch.delenv("PREFECT_API_URL", raising=False)
+    monkeypatch.setattr("flows.orchestration.client.call_in_flow", call_in_flow)
+    monkeypatch.setattr("flows.orchestration.server.PrefectServer.api", lambda _: None)
+    monkeypatch.setattr("flows.commands.job_run.workers_for", lambda *_: Threads(1))
+    job = {"images": write_dataset(tmp_path / "data", 2), "methods": "ft", "out": tmp_path / "out"}
+    first = run_directly(**job)
+    assert flows.run(**job).details["scores"] == first.details["scores"]
+    assert (tmp_path / "out/report.html").exists()
+    with pytest.raises(Flow):
+        flows.run(**job, save_maps=True)
+    with monkeypatch.context() as patch, pytest.raises(Flow):
+        patch.setenv("PREFECT_API_URL", "http://127.0.0.1:1/api")  # never contacted
+        flows.run(**job)
+    write_dataset(tmp_path / "data", [2])
+    with pytest.raises(Flow):
+        flows.run(**job)
 
 
 def test_an_unpicklable_callable_is_refused_before_anything_starts(tmp_path, monkeypatch):
