@@ -30,8 +30,7 @@ from flows.results.saved_pictures import (
     Departed,
     Pictures,
 )
-from flows.settings.job import parse_ratios
-from flows.settings.levels import parse_levels
+from flows.settings.values import parse_levels
 from saliency_tasks.lighting import Light
 from saliency_tasks.pictures.style import listed, parse_size
 from storage.folder import Folder
@@ -60,8 +59,9 @@ def export_run(
     """
     result = open_run(run)
     folder = Folder(out) if out else result.out / EXPORTS
-    lights, ratios = _choices(result, light, crop)
-    look = restyled(result.job.style, {**(style or {}), "crop": ratios})
+    lights = _light_numbers(result, light)
+    look = restyled(result.job.style, {**(style or {}), "crop": crop or None})
+    ratios = list(look.crop)
     chosen = [result.method(name) for name in dict.fromkeys(methods)] if methods else result.methods
     chosen = [replace(m, lights=np.intersect1d(m.lights, lights)) for m in chosen]
     has_boxes = bool(crop) or "boxes" in kinds
@@ -160,15 +160,15 @@ class _BoxesAgain(Boxes):
         yield LOST, Counter(dict.fromkeys(reasons[:1], len(reasons)))
 
 
-def _choices(result: Result, light: str | None, crop: str | None) -> tuple[np.ndarray, list[str]]:
+def _light_numbers(result: Result, text: str | None) -> np.ndarray:
+    """From gains and labels, such as `0.5,gamma-2`."""
+    if text is None:
+        return np.arange(len(result.job.lights))
+    labelled = {light.label: light for light in result.job.lights}
+    parts = [part.strip() for part in text.split(",")]
+    named: list[Light | float] = [labelled[part] for part in parts if part in labelled]
     try:
-        ratios = parse_ratios(crop) if crop else result.job.crop
-        if light is None:
-            return np.arange(len(result.job.lights)), ratios
-        labelled = {other.label: other for other in result.job.lights}
-        parts = [part.strip() for part in light.split(",")]
-        named: list[Light | float] = [labelled[part] for part in parts if part in labelled]
         gains = parse_levels([part for part in parts if part not in labelled])
-        return np.array([result.light_number(one) for one in [*named, *gains]]), ratios
+        return np.array([result.light_number(light) for light in [*named, *gains]])
     except ValueError as error:
         raise BadSettings(str(error)) from error

@@ -5,6 +5,8 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from itertools import chain
 from posixpath import dirname
 from typing import Any
 
@@ -14,7 +16,9 @@ from pydantic import ValidationError
 from flows.errors import BadSettings
 from flows.results.layout import JOB_FILE, TABLE
 from flows.results.origins import is_own, origins_of
-from flows.settings.job import DATASET_KEYS, PATH_HINT, Job, MethodSpec
+from flows.settings.job import DATASET_KEYS, Job
+from flows.settings.methods import MethodSpec
+from flows.settings.values import PATH_HINT
 from flows.settings.withheld import restore, withhold
 from storage.datasets.data_files import without_pattern
 from storage.datasets.tables import PARTS, is_table, write_catalogue
@@ -100,17 +104,23 @@ def _apart(job: Job, *, store_follows: bool) -> Job:
     """The job with a default output folder that holds no results of other data."""
     images = [dataset.images for dataset in job.datasets]
     runs, _, name = job.out.rpartition("/")
-    *_, above, last = ["", *without_query(images[0]).removesuffix("/images").split("/")]
-    telling = re.sub(r"[^\w.-]", "", above if _stem(last) == name else last).lstrip(".")
-    unique = short_hash(without_secrets(" ".join(images)))[1:9]
-    folders = [Folder(f"{runs}/{each}") for each in (name, f"{telling}-{name}", f"{name}-{unique}")]
-    own = [folder for folder in folders if is_own(folder, images)]
-    out = (own or [f for f in folders if not origins_of(f)] or folders[-1:])[0].url
+    folders = [Folder(f"{runs}/{each}") for each in _folder_names(name, images)]
+    own = (folder for folder in folders if is_own(folder, images))
+    unused = (folder for folder in folders if not origins_of(folder))
+    out = next(chain(own, unused), folders[-1]).url
     job = job.model_copy(
-        update={"out": out, **({"store": f"{out}/store"} if store_follows else {})}
+        update={"out": out, "store": f"{out}/store" if store_follows else job.store}
     )
     job._has_default_out = True
     return job
+
+
+def _folder_names(name: str, images: Sequence[str]) -> list[str]:
+    """The plainest first: `photos`, `clientB-photos`, and `photos` with a hash."""
+    *_, above, last = ["", *without_query(images[0]).removesuffix("/images").split("/")]
+    telling = re.sub(r"[^\w.-]", "", above if _stem(last) == name else last).lstrip(".")
+    unique = short_hash(without_secrets(" ".join(images)))[1:9]
+    return [name, f"{telling}-{name}", f"{name}-{unique}"]
 
 
 def _hint(text: str, error: tomllib.TOMLDecodeError) -> str:
@@ -130,6 +140,7 @@ def _overridden(job: Job, overrides: dict[str, Any], *, store_follows: bool) -> 
     if not overrides:
         return job
     kept = {key: getattr(job, key) for key in job.model_fields_set}
+    kept |= asdict(kept.pop("style"))
     if store_follows:
         del kept["store"]
     if "images" in overrides:
@@ -143,16 +154,15 @@ def _overridden(job: Job, overrides: dict[str, Any], *, store_follows: bool) -> 
         kept["datasets"] = {**dict(job.datasets[0]), **own}
     changed = _validate({**kept, **overrides}, {})
     if changed.out == job.out:
-        changed._keeps_job_file, changed._has_default_out = (
-            job._keeps_job_file,
-            job._has_default_out,
-        )
+        changed._keeps_job_file = job._keeps_job_file
+        changed._has_default_out = job._has_default_out
     return changed
 
 
 def dump_job(job: Job) -> str:
     """TOML that reruns the job from anywhere. It holds no secret, and never asks to delete."""
     settings = job.model_dump(exclude_none=True, exclude={"methods", "prune"})
+    settings |= settings.pop("style")
     settings["methods"] = [_dump_method(spec) for spec in job.methods]
     shared = withhold({key: value for key, value in settings.items() if value != {}})
     return f"{HEADER}\n{tomli_w.dumps(shared)}"
@@ -160,7 +170,11 @@ def dump_job(job: Job) -> str:
 
 def _dump_method(spec: MethodSpec) -> dict[str, Any]:
     params = {key: _plain(value) for key, value in spec.shared_params.items() if value is not None}
-    return {"name": spec.name, "method": _plain(spec.method), **params}
+    method = _plain(spec.method)
+    # A model's own parameters of these names would be read back as the table's keys.
+    if written := [f"{key}={params.pop(key)}" for key in ("name", "method") if key in params]:
+        method = f"{method}:{','.join(written)}"
+    return {"name": spec.name, "method": method, **params}
 
 
 def _plain(value: Any) -> Any:
@@ -195,7 +209,7 @@ def _validate(settings: dict[str, Any], context: Mapping[str, Any], file: str = 
         return Job.model_validate(settings, context=context)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(part for part in first["loc"] if isinstance(part, str))
+        key = ".".join(part for part in first["loc"] if isinstance(part, str) and part != "style")
         message = first["msg"].removeprefix("Value error, ")
         if first["type"] == "missing":
             hint = 'images = "FOLDER"' if key.startswith("datasets") else "it"
@@ -208,9 +222,9 @@ def _validate(settings: dict[str, Any], context: Mapping[str, Any], file: str = 
 def _first_name(settings: Mapping[str, Any]) -> str:
     datasets = settings.get("datasets")
     images = datasets.get("images") if isinstance(datasets, Mapping) else None
-    return (
-        _stem(re.sub(r"/images/?$", "", without_query(absolute(str(images))))) if images else "job"
-    )
+    if not images:
+        return "job"
+    return _stem(re.sub(r"/images/?$", "", without_query(absolute(str(images)))))
 
 
 def _stem(url: str) -> str:

@@ -4,7 +4,7 @@ import pytest
 
 from flows.errors import BadSettings
 from flows.settings import dump_job, load_job, make_job
-from flows.settings.levels import parse_levels
+from flows.settings.values import parse_levels
 from saliency_tasks import detect
 
 CLEAN = """\
@@ -61,6 +61,10 @@ def test_other_spellings_give_the_same_job(load, text):
         ('image = "a"', "did you mean 'images'"),
         ('images = "a"\nmethod = "ft"', "did you mean 'methods'"),
         ('[[datasets]]\nimages = "a"\nmask = "b"', "did you mean 'masks'"),
+        ('images = "a"\nqualty = 5', "did you mean 'quality'"),
+        ('images = "a"\nstyle = { trim = true }', "unknown key 'style'"),
+        ('images = "a"\nquality = "high"', "toml: quality: .*integer"),
+        ('images = "a"\ncrop = 2', "crop: give aspect ratios"),
         ('images = "a"\nlimit = 0', "limit: .*greater than 0"),
         ('images = "a"\nlighting = { gama = 2 }', "unknown kind of light 'gama'"),
         ('images = "a"\nlight = "0:1e999999999:1"', "cannot read"),
@@ -89,6 +93,26 @@ def test_a_written_job_reads_back_equal(load, tmp_path):
     job = load(CLEAN + 'crop = "1:1, 16:9"\n[lighting]\ngamma = 2\n[slurm]\njobs = 3')
     (tmp_path / "again.toml").write_text(dump_job(job))
     assert load_job(tmp_path / "again.toml") == job
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "params"),
+    [
+        ("mine.py:Net:size=352,as=Ours,name=vgg", "Ours", {"size": "352", "name": "vgg"}),
+        ("ft:as=FT (2009)", "FT (2009)", {}),
+        ("maps:/published/HS:as=Yan 2013", "Yan 2013", {"folder": "/published/HS"}),
+    ],
+)
+def test_a_method_is_named_in_its_text_and_reads_back(text, name, params, tmp_path):
+    job = make_job("a", methods=text)
+    assert (job.methods[0].name, job.methods[0].params) == (name, params)
+    (tmp_path / "again.toml").write_text(dump_job(job))
+    assert load_job(tmp_path / "again.toml").methods == job.methods
+
+
+def test_the_look_of_pictures_is_overridden_key_by_key(load):
+    style = load(CLEAN + 'size = "20x10"\ntrim = true\nquality = 50', quality=60).style
+    assert (style.size, style.trim, style.quality) == (("20x10",), True, 60)
 
 
 def test_a_callable_is_written_only_where_it_can_be_found():
