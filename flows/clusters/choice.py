@@ -60,7 +60,7 @@ def workers_for(
     from flows.clusters.admission import Requirements
     from flows.clusters.running import RunningWorkers
     from flows.clusters.slurm import SlurmWorkers
-    from flows.settings.job import ClientAddress
+    from flows.settings.clusters import ClientAddress
 
     requirements = Requirements(job.store, run_id)
     if job.slurm:

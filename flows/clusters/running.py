@@ -27,7 +27,7 @@ from flows.clusters.admission import (
 from flows.clusters.resources import usable
 from flows.engine.workers import Graph
 from flows.errors import BadSettings, RunFailed
-from flows.settings.job import Tls
+from flows.settings.clusters import Tls
 from saliency_tasks.models.model import unload_models
 
 DEFAULT_PORT = 8786

@@ -29,7 +29,7 @@ from flows.clusters.resources import worker_resources
 from flows.clusters.tuning import ONE_THREAD
 from flows.engine.partition import Kit
 from flows.errors import BadSettings, RunFailed
-from flows.settings.job import Slurm
+from flows.settings.clusters import Slurm
 
 FIRST_LOOK_SECONDS, LONGEST_WAIT_SECONDS = 2, 30  # the waits between looks at the queue double
 # Dask leaves its scratch files on the node, and SLURM does not always clear them.

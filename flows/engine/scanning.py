@@ -17,7 +17,7 @@ from flows.engine.samples import FILE_COLUMNS, Files, Samples
 from flows.errors import BadSettings
 from flows.graph.sources import IMAGE_FILE, MASK_FILE
 from flows.graph.stages import MASK, PHOTO
-from flows.settings.job import READY_MAPS, Job, MethodSpec
+from flows.settings import READY_MAPS, Job, MethodSpec
 from saliency_tasks.stage import source
 from storage.arrow import from_numpy, to_fixed_bytes, to_flags, to_numbers
 from storage.datasets import Findings, Indexes, Piece, Source, TooManyFiles, split

@@ -9,7 +9,7 @@ from flows.errors import BadSettings
 from flows.graph.extras import extras_of
 from flows.graph.sources import is_lit
 from flows.graph.stages import IMAGE, PHOTO, boxes_of, image_at, ready_maps, scores_of
-from flows.settings.job import READY_MAPS, Job, MethodSpec
+from flows.settings import READY_MAPS, Job, MethodSpec
 from saliency_tasks.lighting import Light
 from saliency_tasks.models.model import Trials
 from saliency_tasks.registry import METHODS, build_method

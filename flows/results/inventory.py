@@ -14,7 +14,7 @@ from flows.engine.samples import FILE_COLUMNS, Files, Samples
 from flows.engine.scanning import maps_of
 from flows.graph.sources import MASK_FILE
 from flows.results.layout import FAILURES_FILE, IMAGES_FILE
-from flows.settings.job import READY_MAPS, Job
+from flows.settings import READY_MAPS, Job
 from storage.arrow import from_numpy, from_texts, to_fixed_bytes, to_numbers
 from storage.datasets import Source
 from storage.datasets.manifest import ManifestWalk

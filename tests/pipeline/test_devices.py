@@ -18,7 +18,7 @@ from flows.commands.job_run import JobRun
 from flows.engine import batches
 from flows.graph.stages import image_at
 from flows.settings import make_job
-from flows.settings.job import Slurm
+from flows.settings.clusters import Slurm
 from saliency_tasks import detect
 from saliency_tasks.models.devices import gpus
 from saliency_tasks.stage import Stage
