@@ -10,8 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from flows.cli import interrupts, jobs, pictures, runs
-from flows.cli.printing import printable
-from flows.cli.status import FAILED, INTERRUPTED, WRONG_SETTINGS
+from flows.cli.printing import FAILED, WRONG_SETTINGS, printable
 from flows.errors import BadSettings, RunFailed
 from storage.errors import BadInput
 from storage.folder.redaction import without_secrets
@@ -75,7 +74,7 @@ def exit_status(arguments: list[str]) -> int:
         with interrupts.unmasked():
             return app(arguments, prog_name="saliency", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):
-        return INTERRUPTED
+        return interrupts.STATUS
     except typer.TyperException as error:
         return _refuse(error.format_message(), WRONG_SETTINGS, plain=not arguments)
     except (BadSettings, BadInput) as error:

@@ -14,8 +14,7 @@ from flows.cli.options import (
     takes_job,
     takes_style,
 )
-from flows.cli.printing import in_units, print_json, print_outcome, print_table
-from flows.cli.status import DONE
+from flows.cli.printing import DONE, in_units, print_json, print_outcome, print_table
 from saliency_tasks.registry import DEFAULT_METHOD
 
 if TYPE_CHECKING:

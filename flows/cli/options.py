@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+# Importing these from `saliency_tasks.pictures.style` would slow down `--help`.
+DETECTED = ("maps", "masks", "cutouts", "crops", "thumbnails", "overlays")
+EXPORTED = (*DETECTED, "relit", "boxes")
+
 
 def path_option(text: str, *names: str, **options: Any) -> Any:
     return Option(*names, help=text, metavar="PATH", **options)
@@ -31,7 +35,8 @@ Methods = Annotated[
         "-m",
         "--method",
         metavar="METHOD",
-        help="ocltp, ocltp:superpixels=50, mine.py:predict, maps:FOLDER... May be repeated.",
+        help="ocltp, ocltp:superpixels=50, net.onnx:as=Ours, mine.py:predict, maps:FOLDER... "
+        "May be repeated.",
     ),
 ]
 Light = Annotated[
@@ -52,7 +57,8 @@ Export = Annotated[
     Option(metavar="KIND,...", help="Also write cutouts, crops, thumbnails, masks..."),
 ]
 Prune = Annotated[
-    bool, Option("--prune", help="Remove the pictures of images that have left the data set.")
+    bool | None,
+    Option("--prune", help="Remove the pictures of images that have left the data set."),
 ]
 Stretch = Annotated[
     bool | None,
@@ -67,7 +73,7 @@ Metrics = Annotated[
     ),
 ]
 Breakdown = Annotated[
-    bool,
+    bool | None,
     Option("--breakdown", help="Also score by number of objects, their place and brightness."),
 ]
 
@@ -134,7 +140,7 @@ def _declare(command: Any, parameters: Sequence[inspect.Parameter]) -> None:
 
 
 @takes_style
-def job_from_options(
+def _job_options(
     source: Annotated[
         str,
         Argument(metavar="IMAGES|JOB.toml", help="A folder, zip, catalogue, shards or a job."),
@@ -156,17 +162,19 @@ def job_from_options(
     data: Annotated[
         str | None, path_option("Where a job file's relative data paths start.")
     ] = None,
-    save_maps: Annotated[bool, Option("--save-maps", help="Write the maps as PNG files.")] = False,
-    boxes: Annotated[bool, Option("--boxes", help="Write each salient object's box.")] = False,
+    save_maps: Annotated[
+        bool | None, Option("--save-maps", help="Write the maps as PNG files.")
+    ] = None,
+    boxes: Annotated[bool | None, Option("--boxes", help="Write each object's box.")] = None,
     crop: Crop = None,
     export: Export = None,
-    prune: Prune = False,
+    prune: Prune = None,
     limit: Annotated[int | None, Option(metavar="N", help="Only each data set's first N.")] = None,
     resolution: Resolution = None,
     device: Device = None,
     stretch: Stretch = None,
     metrics: Metrics = None,
-    breakdown: Breakdown = False,
+    breakdown: Breakdown = None,
     keep: Annotated[
         str | None, Option(metavar="scores|stages|pixels", help="What to store. [default: stages]")
     ] = None,
@@ -181,66 +189,41 @@ def job_from_options(
     tls_cert: Annotated[str | None, path_option("This client's certificate.")] = None,
     tls_key: Annotated[str | None, path_option("This client's key.")] = None,
     dashboard: Annotated[
-        bool, Option("--dashboard", help="Serve the cluster's dashboard on loopback.")
-    ] = False,
+        bool | None, Option("--dashboard", help="Serve the cluster's dashboard on loopback.")
+    ] = None,
     deadline: Annotated[
         float | None, Option(metavar="SECONDS", help="For one stage of one image. [default: 120]")
     ] = None,
     **style: Any,
-) -> "Job":
-    """Options that are left out leave a job file's settings as they are."""
+) -> None:
+    """Only its signature counts. Most names are a job's keys."""
+
+
+def _job_from(source: str, **options: Any) -> "Job":
+    """Options that are left out are None, and leave a job file's settings as they are."""
     from flows.settings import make_job
 
-    kinds: dict[str, list[str]] = {}
-    for kind, _, levels in (text.partition("=") for text in lighting or ()):
+    lighting: dict[str, list[str]] = {}
+    for text in options.pop("lighting", None) or ():
+        kind, _, levels = text.partition("=")
         if not levels:
             raise BadSettings(f"--lighting {kind}: give a kind and its levels, as gamma=0.5,2")
-        kinds.setdefault(kind.strip(), []).extend(levels.split(","))
-    tls = {"ca": tls_ca, "cert": tls_cert, "key": tls_key}
-    return make_job(
-        source,
-        data=data,
-        masks=masks,
-        image_column=image_column,
-        mask_column=mask_column,
-        id_column=id_column,
-        methods=methods or None,
-        light=light,
-        lighting=kinds or None,
-        out=out,
-        store=store,
-        save_maps=save_maps or None,
-        boxes=boxes or None,
-        crop=crop,
-        export=export or None,
-        prune=prune or None,
-        limit=limit,
-        resolution=resolution,
-        device=device,
-        stretch=stretch,
-        metrics=metrics,
-        breakdown=breakdown or None,
-        keep=keep,
-        workers=workers,
-        scheduler=scheduler,
-        tls={key: path for key, path in tls.items() if path} or None,
-        dashboard=dashboard or None,
-        deadline=deadline,
-        **style,
-    )
+        lighting.setdefault(kind.strip(), []).extend(levels.split(","))
+    tls = {key: path for key in ("ca", "cert", "key") if (path := options.pop(f"tls_{key}"))}
+    return make_job(source, lighting=lighting or None, tls=tls or None, **options)
 
 
 def takes_job(
     *, without: tuple[str, ...] = ()
 ) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    """Give a command the options of `job_from_options` in place of its first parameter."""
-    every = inspect.signature(job_from_options).parameters
+    """Give a command the options of a job in place of its first parameter."""
+    every = inspect.signature(_job_options).parameters
     shared = {name: parameter for name, parameter in every.items() if name not in without}
 
     def decorate(command: Callable[..., int]) -> Callable[..., int]:
         @functools.wraps(command)
         def with_job(**options: Any) -> int:
-            job = job_from_options(**{name: options.pop(name) for name in shared})
+            job = _job_from(**{name: options.pop(name) for name in shared})
             return command(job, **options)
 
         _, *own = inspect.signature(command).parameters.values()

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from flows.cli.options import (
+    DETECTED,
     AsJson,
     Breakdown,
     Device,
@@ -17,13 +18,18 @@ from flows.cli.options import (
     path_option,
     takes_style,
 )
-from flows.cli.printing import print_json, print_outcome, print_table, printable
-from flows.cli.status import DONE, FAILED, SOME_IMAGES_FAILED
+from flows.cli.printing import (
+    DONE,
+    FAILED,
+    SOME_IMAGES_FAILED,
+    print_json,
+    print_outcome,
+    print_table,
+    printable,
+)
 from flows.errors import BadSettings
 from saliency_tasks.registry import DEFAULT_METHOD, list_methods, method_parameters
 from saliency_tasks.registry.text import as_text
-
-DETECTED = ("maps", "masks", "cutouts", "crops", "thumbnails", "overlays")
 
 
 @takes_style
@@ -61,11 +67,11 @@ def detect(
     )
     for path, reason in failed.items():
         print(printable(f"failed: {path}: {reason}"), file=sys.stderr)
-    if not out and len(failed) < len(set(images)):
+    if len(failed) >= len(set(images)):
+        return FAILED
+    if not out:
         print(f"Wrote to {', '.join(f'{kind}/' for kind in kinds)}")
-    if not failed:
-        return DONE
-    return SOME_IMAGES_FAILED if len(failed) < len(set(images)) else FAILED
+    return SOME_IMAGES_FAILED if failed else DONE
 
 
 def score(
@@ -74,13 +80,18 @@ def score(
     out: Annotated[str | None, path_option("Where to write the tables.")] = None,
     stretch: Stretch = None,
     metrics: Metrics = None,
-    breakdown: Breakdown = False,
+    breakdown: Breakdown = None,
 ) -> int:
     """Score folders of anyone's maps."""
     from flows.commands.score import score_folders
 
     outcome = score_folders(
-        maps, masks, out, stretch=stretch is not False, metrics=metrics or (), breakdown=breakdown
+        maps,
+        masks,
+        out,
+        stretch=stretch is not False,
+        metrics=metrics or (),
+        breakdown=bool(breakdown),
     )
     return print_outcome(*outcome)
 

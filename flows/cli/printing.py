@@ -1,12 +1,16 @@
-"""Results on standard output."""
+"""What a command gives back: results on standard output, and an exit status."""
 
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from flows.cli.status import DONE, FAILED, SOME_IMAGES_FAILED
 from storage.folder.redaction import without_secrets
+
+DONE = 0
+FAILED = 1
+WRONG_SETTINGS = 2
+SOME_IMAGES_FAILED = 3
 
 
 def print_json(content: Any) -> None:
@@ -58,11 +62,7 @@ def print_outcome(details: Mapping[str, Any], causes: Sequence[Mapping[str, Any]
         return DONE
     print(f"{details['failed']:,} of {details['images']:,} images failed:", file=sys.stderr)
     for cause in causes[:5]:
-        example = cause["examples"][0]
-        line = (
-            f"  {cause['count']:,} in {cause['stage']}, as {example['path']}: {example['reason']}"
-        )
+        line = "  {count:,} in {stage}, as {path}: {reason}".format(**cause, **cause["examples"][0])
         print(printable(line), file=sys.stderr)
-    return (
-        SOME_IMAGES_FAILED if details["scores"] or details["failed"] < details["images"] else FAILED
-    )
+    has_results = details["scores"] or details["failed"] < details["images"]
+    return SOME_IMAGES_FAILED if has_results else FAILED

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from flows.cli.options import (
+    EXPORTED,
     AsJson,
     Breakdown,
     Crop,
@@ -21,16 +22,19 @@ from flows.cli.options import (
     path_option,
     takes_style,
 )
-from flows.cli.printing import in_units, print_json, print_table, printable
-from flows.cli.status import DONE, SOME_IMAGES_FAILED
+from flows.cli.printing import (
+    DONE,
+    SOME_IMAGES_FAILED,
+    in_units,
+    print_json,
+    print_table,
+    printable,
+)
 
 Place = Annotated[
     str | None, Argument(metavar="[RUN|STORE|JOB.toml]", help="Anything that leads to a store.")
 ]
 StoreOption = Annotated[str | None, path_option("The store.", "--store")]
-
-
-EXPORTED = ("maps", "masks", "cutouts", "crops", "thumbnails", "overlays", "relit", "boxes")
 
 
 class Layout(StrEnum):
@@ -102,7 +106,7 @@ def report(
             help="A row of the figure. May be repeated. [default: where methods differ most]",
         ),
     ] = None,
-    breakdown: Breakdown = False,
+    breakdown: Breakdown = None,
     out: Annotated[str | None, path_option("Where paper/ goes. [default: the first RUN]")] = None,
 ) -> int:
     """Write reports again, with the main table, comparison figure and charts of a paper."""
@@ -113,7 +117,7 @@ def report(
         metrics=metrics or (),
         methods=methods or (),
         images=images or (),
-        breakdown=breakdown,
+        breakdown=bool(breakdown),
         out=out,
     )
     for page in pages:
@@ -196,14 +200,18 @@ def export(
         str | None, Option(metavar="LEVELS", help="As 0.5,1 or gamma-2. [default: all]")
     ] = None,
     crop: Crop = None,
-    prune: Prune = False,
+    prune: Prune = None,
     **style: Any,
 ) -> int:
     """Write a run's results as pictures, shards or boxes."""
     from flows.commands.export import export_run
 
-    implied = ["thumbnails"] if style["size"] else [] if crop else ["maps"]
-    kinds = chosen_kinds(what, EXPORTED) or (["maps"] if layout is Layout.zarr else implied)
+    if what:
+        kinds = chosen_kinds(what, EXPORTED)
+    elif layout is Layout.zarr or not (style["size"] or crop):
+        kinds = ["maps"]
+    else:  # a crop alone asks for its boxes
+        kinds = ["thumbnails"] if style["size"] else []
     folder, failed = export_run(
         run,
         kinds,
@@ -212,7 +220,7 @@ def export(
         methods=methods,
         light=light,
         crop=crop,
-        pruning=prune,
+        pruning=bool(prune),
         style=style,
     )
     print(f"Exported to {folder.url}")
