@@ -23,6 +23,11 @@ class Estimate(NamedTuple):
     def __neg__(self) -> "Estimate":
         return Estimate(-self.value, self.interval and (-self.interval[1], -self.interval[0]))
 
+    def ends(self, prefix: str = "") -> dict[str, float | None]:
+        """As columns of a table."""
+        low, high = self.interval or (None, None)
+        return {f"{prefix}low": low, f"{prefix}high": high}
+
     @property
     def excludes_zero(self) -> bool:
         return self.interval is not None and (self.interval[0] > 0 or self.interval[1] < 0)

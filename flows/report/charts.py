@@ -14,7 +14,16 @@ from numpy.typing import ArrayLike
 from flows.report.breakdown import Part
 from flows.report.comparison import Comparison
 from flows.report.floor import FLOOR_METHOD, Floor
-from flows.report.wording import COMPARED, RANKING, SHOWN, TRAITS, counted, light_name, shortened
+from flows.report.wording import (
+    COMPARED,
+    RANKING,
+    SHOWN,
+    TRAITS,
+    counted,
+    light_name,
+    shortened,
+    traits_note,
+)
 from saliency_tasks.lighting import KINDS
 from saliency_tasks.metrics.rows import LEVELS
 
@@ -197,12 +206,8 @@ def breakdown_chart(comparison: Comparison, parts: Mapping[str, Sequence[Part]])
         return None
     # One scale shows which trait matters most.
     y_axis = Panel.fitting("", SHOWN[RANKING].label, [n for p in panels for n in p.lines]).y
-    caption = " ".join(
-        [
-            f"Means at {light_name(comparison.light)}{', with 95% intervals' * has_bands}.",
-            *(f"{TRAITS[trait].label}: {TRAITS[trait].meaning}." for trait in parts),
-        ]
-    )
+    intervals = ", with 95% intervals" if has_bands else ""
+    caption = f"Means at {light_name(comparison.light)}{intervals}. {traits_note(parts)}"
     panels = [replace(panel, y=y_axis) for panel in panels]
     return Chart.with_legend("breakdown", "Scores by kind of image", caption, panels)
 

@@ -15,7 +15,7 @@ from flows.report.wording import COMPARED, per_image_among, shown_with
 from flows.results.layout import CURVES_FILE
 from flows.results.result import Result
 from saliency_tasks.arrays import Array
-from saliency_tasks.lighting import KINDS, Light
+from saliency_tasks.lighting import KINDS, Light, normal_among
 from saliency_tasks.metrics.rows import CURVES, LEVELS
 from storage.arrow import from_texts, to_numbers
 
@@ -84,8 +84,7 @@ class Comparison:
     @property
     def beside_normal(self) -> dict[str, dict[float, Light]]:
         """For each kind with a changed light, its lights by level, the normal one among them."""
-        # Every kind's neutral level gives the same pixels.
-        normal = next((light for light in self.lights if light.is_neutral), None)
+        normal = normal_among(self.lights)
         kinds: dict[str, dict[float, Light]] = {}
         for light in self.lights:
             if not light.is_neutral:
@@ -96,42 +95,43 @@ class Comparison:
     @cached_property
     def differences(self) -> dict[tuple[Light, str, str, str], Estimate]:
         """By (light, metric, a, b): the mean of a - b over the images that both have scored."""
-        columns = {
-            (row.light, metric, row.method): self.per_image(row.method, metric, row.light)
-            for row in self.rows
-            for metric in self.compared
-        }
-        rivals = {light: [row for row in self.rows if row.light == light] for light in self.lights}
         pairs = [
-            (light, metric, a, b)
+            (a, b, metric)
             for light in self.lights
+            for a, b in combinations([row for row in self.rows if row.light == light], 2)
             for metric in self.compared
-            for a, b in combinations(rivals[light], 2)
         ]
         if not pairs:
             return {}
+        scores = {
+            (row.light, row.method, metric): self.per_image(row.method, metric, row.light)
+            for row in self.rows
+            for metric in self.compared
+        }
+        columns, places = list(scores.values()), {key: at for at, key in enumerate(scores)}
+        unscored = [np.isnan(column).tobytes() for column in columns]
         # Resampling is linear. So only a pair that has different images needs a column of its own.
-        table, places = list(columns.values()), {key: at for at, key in enumerate(columns)}
-        gaps, means = [np.isnan(column).tobytes() for column in table], list(map(mean_of, table))
         terms, values = [], []
-        for light, metric, a, b in pairs:
-            first, second = places[light, metric, a.method], places[light, metric, b.method]
-            value, in_sample = a.summary[metric] - b.summary[metric], means[first] - means[second]
-            if gaps[first] != gaps[second]:
-                table.append(table[first] - table[second])
-                # Corrects the sample's mean by how far it lies from that of all images.
-                value = mean_of(table[-1]) + (value - in_sample) * (self.sample.share < 1)
-                first, second = len(table) - 1, -1
-            terms.append((first, second))
+        for a, b, metric in pairs:
+            plus, minus = places[a.light, a.method, metric], places[b.light, b.method, metric]
+            value = a.summary[metric] - b.summary[metric]
+            if unscored[plus] != unscored[minus]:
+                # The sample's mean is corrected by how far it lies from that of all images.
+                correction = value - (mean_of(columns[plus]) - mean_of(columns[minus]))
+                columns.append(columns[plus] - columns[minus])
+                value = mean_of(columns[-1]) + (correction if self.sample.share < 1 else 0)
+                plus, minus = len(columns) - 1, -1  # the last column will be all zeros
+            terms.append((plus, minus))
             values.append(value)
-        shifts = resampled(np.stack([*table, np.zeros_like(table[0])], axis=1))
-        plus, minus = np.transpose(terms)
-        margin = margins_of(shifts[:, plus] - shifts[:, minus], share=self.sample.share).T
+        shifts = resampled(np.stack([*columns, np.zeros_like(columns[0])], axis=1))
+        firsts, seconds = np.transpose(terms)
+        margin = margins_of(shifts[:, firsts] - shifts[:, seconds], share=self.sample.share).T
         differences = {}
-        for (light, metric, a, b), value, each in zip(pairs, values, margin, strict=True):
+        for (a, b, metric), value, each in zip(pairs, values, margin, strict=True):
             if np.isfinite(value):
-                differences[light, metric, a.method, b.method] = gap = Estimate.around(value, each)
-                differences[light, metric, b.method, a.method] = -gap
+                gap = Estimate.around(value, each)
+                differences[a.light, metric, a.method, b.method] = gap
+                differences[a.light, metric, b.method, a.method] = -gap
         return differences
 
     @cached_property

@@ -109,6 +109,10 @@ def per_image_among(names: Iterable[str]) -> list[str]:
     return [name for name in names if name in (*METRICS, *EXTRA_METRICS)]
 
 
+def traits_note(names: Iterable[str]) -> str:
+    return " ".join(f"{TRAITS[name].label}: {TRAITS[name].meaning}." for name in names)
+
+
 def light_name(light: Light) -> str:
     return f"{light.kind} {light.level:g}"
 

@@ -37,7 +37,7 @@ from flows.results.summary import read_summary, recorded_settings
 from flows.results.table import score_table
 from flows.settings import Job, MethodSpec
 from saliency_tasks.arrays import Array, resize, to_floats
-from saliency_tasks.lighting import Light
+from saliency_tasks.lighting import Light, normal_among
 from saliency_tasks.metrics.extras import extras_among
 from saliency_tasks.models.model import Trials
 from saliency_tasks.stage import Stage
@@ -265,12 +265,15 @@ class Result:
         raise BadSettings(f"the run has no method {name!r}: use {[m.name for m in self.methods]}")
 
     def light_number(self, light: float | Light | None) -> int:
+        """By default that of normal light, or of the first if the run has no other."""
         lights = self.job.lights
-        wanted = light if isinstance(light, Light) else Light("gain", 1 if light is None else light)
-        if wanted not in lights and light is not None:
+        if light is None:
+            return lights.index(normal_among(lights) or lights[0])
+        wanted = light if isinstance(light, Light) else Light("gain", light)
+        if wanted not in lights:
             labels = ", ".join(other.label for other in lights)
             raise BadSettings(f"the run has no light {wanted.label}: use one of {labels}")
-        return lights.index(wanted) if wanted in lights else 0
+        return lights.index(wanted)
 
     @cached_property
     def engine(self) -> Engine:

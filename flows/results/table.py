@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from flows.results.subsets import titled
-from saliency_tasks.lighting import Light
+from saliency_tasks.lighting import Light, normal_among
 from saliency_tasks.metrics.extras import extras_among
 
 HEADLINE = ("max_f", "pooled_f", "best_f", "adaptive_f", "s_measure", "weighted_f", "max_e", "mae")
@@ -22,9 +22,9 @@ def score_table(scores: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[li
     rows, metrics = [], [*HEADLINE, *extras_among(key for score in scores for key in score)]
     for group in by_method.values():
         is_short = len(scores) <= MOST_ROWS or len(group) <= 2
-        for score in group:
-            light = Light(score["light_kind"], score["light"])
-            if is_short or light == Light():
+        lights = [Light(score["light_kind"], score["light"]) for score in group]
+        for score, light in zip(group, lights, strict=True):
+            if is_short or light == normal_among(lights):
                 rows.append(_row(light.label, [score], metrics))
         if not is_short:
             rows.append(_row(f"mean of {len(group)}", group, metrics))

@@ -1,5 +1,8 @@
 """The settings that say where to compute: a running cluster, or SLURM."""
 
+# Pydantic copies a mutable default.
+# ruff: noqa: RUF012
+
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Self

@@ -1,5 +1,8 @@
 """The settings of a job. Relative paths become absolute as they are read."""
 
+# Pydantic copies a mutable default.
+# ruff: noqa: RUF012
+
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping

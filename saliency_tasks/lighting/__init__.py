@@ -3,6 +3,7 @@
 The pixel code loads on first use, so that reading a job's settings does not wait for numba.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
     from saliency_tasks.arrays import Image
 
-__all__ = ["KINDS", "Kind", "Light", "apply_light", "relight"]
+__all__ = ["KINDS", "Kind", "Light", "apply_light", "normal_among", "relight"]
 
 
 class Kind(NamedTuple):
@@ -63,6 +64,11 @@ class Light:
     @property
     def is_neutral(self) -> bool:
         return self.level == KINDS[self.kind].neutral
+
+
+def normal_among(lights: Iterable[Light]) -> Light | None:
+    """The first at its kind's neutral level. All of those give the same pixels."""
+    return next((light for light in lights if light.is_neutral), None)
 
 
 def apply_light(image: "Image", light: Light) -> "Image":

@@ -46,9 +46,8 @@ class Evaluator:
             raise ValueError(f"the batch has {len(maps)} maps and {len(masks)} masks")
         rows = np.empty((len(maps), ROW_WIDTH))
         extras = np.empty((len(maps), len(self.extras)))
-        for at, (saliency, mask) in enumerate(
-            zip(map(as_map, maps), map(prepare_mask, masks), strict=True)
-        ):
+        for at in range(len(maps)):
+            saliency, mask = as_map(maps[at]), prepare_mask(masks[at])
             rows[at] = evaluate(saliency, mask, stretch=self.stretch)
             if self.extras:
                 prepared = prepare_extras(mask.inside, self.extras)

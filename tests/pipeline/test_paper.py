@@ -19,7 +19,7 @@ from flows.report.comparison import compare
 from flows.report.paper import figure
 from flows.report.paper.formats import to_latex, to_markdown
 from flows.report.paper.main_table import MainTable
-from flows.report.paper.tables import ranked, tables_of
+from flows.report.paper.tables import DASH, ranked, tables_of
 from flows.results.scored_runs import open_scored
 from flows.settings import make_job
 from saliency_tasks import score
@@ -190,6 +190,19 @@ def test_every_lighting_table_has_normal_light(root, tmp_path):
     for table in tables:
         normal = table.rows[0][table.header.index("1 (normal)")]
         assert normal == scores.rows[0][scores.header.index("S-measure")]
+
+
+def test_normal_light_may_be_of_any_kind_and_is_missed_if_there_is_none(root, run, tmp_path):
+    job = {"methods": "ft", "store": run.job.store, "light": [0.5, 2]}
+    dim = run_directly(root / "B", out=tmp_path / "dim", **job)
+    _, table = tables_of(compare(dim)[0], {})
+    assert table.header == ["Method", "0.5", "1 (normal)", "2"] and table.rows[0][2].text == DASH
+    assert "no normal light" in table.caption
+
+    lit = run_directly(root / "B", out=tmp_path / "lit", lighting={"gamma": 1}, **job)
+    alone, together = (MainTable(open_scored(runs)) for runs in ([run], [lit, run]))
+    assert together.rows == ["ft", "RC", "HS"]
+    assert together.records()[0]["B mae"] == alone.records()[1]["B mae"]
 
 
 def test_empty_masks_are_counted(tmp_path, capsys):

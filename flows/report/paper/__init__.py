@@ -31,34 +31,43 @@ from storage.outputs import Outputs, claim_folder
 def paper_files(main: MainTable, images: Sequence[str] = ()) -> dict[str, bytes]:
     """Their contents, by name. Those on one data set are from the first run that has it."""
     figure = draw_figure(main, picks_of(main, images))
-    files = {f"comparison.{extension}": content for extension, content in figure.items()}
+    pictures = {f"comparison.{extension}": content for extension, content in figure.items()}
     caption = caption_of(is_named=bool(images), methods=len(main.rows))
-    latex = [to_latex(table := main.table())]
-    texts = {"main.tex": latex_on_its_own(latex[0])}
-    # Compiling a comparison.tex would write over comparison.pdf.
-    texts["figure.tex"] = latex_on_its_own(latex_figure("comparison", caption))
-    texts |= {"main.md": to_markdown(table), "main.csv": to_csv(main.records())}
-
-    firsts: dict[str, Comparison] = {}
-    for each in (each for run in main.runs if run.result for each in compare(run.result)):
-        firsts.setdefault(each.dataset, each)
-    records: dict[str, list] = {"scores": [], "differences": [], "breakdown": []}
-    for stem, each in zip(_stems(firsts), firsts.values(), strict=True):
+    tables = {"main": main.table()}
+    records: dict[str, list] = {
+        "main": main.records(),
+        "scores": [],
+        "differences": [],
+        "breakdown": [],
+    }
+    for stem, each in _comparisons(main).items():
         parts = breakdown_of(each)
         records["scores"] += score_records(each)
         records["differences"] += difference_records(each)
         records["breakdown"] += breakdown_records(each, parts)
-        for table in tables_of(each, parts):
-            latex.append(to_latex(table))
-            texts[f"{stem}-{table.key}.tex"] = latex[-1]
-            texts[f"{stem}-{table.key}.md"] = to_markdown(table)
+        tables |= {f"{stem}-{table.key}": table for table in tables_of(each, parts)}
         floor = floor_from(each.result.fetch(each.floor_requests), each.floor_requests)
         for chart in filter(None, [*charts_of(each, floor), breakdown_chart(each, parts)]):
             for extension, content in draw_chart(chart).items():
-                files[f"{stem}-{chart.key}.{extension}"] = content
+                pictures[f"{stem}-{chart.key}.{extension}"] = content
+
+    texts = {f"{name}.tex": to_latex(table) for name, table in tables.items()}
+    texts["tables.tex"] = latex_document(list(texts.values()))
+    texts["main.tex"] = latex_on_its_own(texts["main.tex"])
+    # Compiling a comparison.tex would write over comparison.pdf.
+    texts["figure.tex"] = latex_on_its_own(latex_figure("comparison", caption))
+    texts |= {f"{name}.md": to_markdown(table) for name, table in tables.items()}
     texts |= {f"{name}.csv": to_csv(rows) for name, rows in records.items() if rows}
-    texts["tables.tex"] = latex_document(latex)
-    return files | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    return pictures | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+
+
+def _comparisons(main: MainTable) -> dict[str, Comparison]:
+    """For each data set, by the stem of its files."""
+    firsts: dict[str, Comparison] = {}
+    for run in main.runs:
+        for each in compare(run.result) if run.result else ():
+            firsts.setdefault(each.dataset, each)
+    return dict(zip(_stems(firsts), firsts.values(), strict=True))
 
 
 def write_files(folder: Folder, files: Mapping[str, bytes]) -> list[str]:

@@ -32,19 +32,13 @@ SETTINGS: dict = {
 def draw_chart(chart: Chart) -> dict[str, bytes]:
     """Its files, by extension."""
     names = [shortened(name, 32) for name in chart.legend]
-    columns = (
-        min(len(names), (100 if len(chart.panels) > 1 else 50) // (8 + max(map(len, names))))
-        if names
-        else 1
-    )
+    width, letters = (WIDTH, 100) if len(chart.panels) > 1 else (WIDTH / 2, 50)
+    columns = min(len(names), letters // (8 + max(map(len, names)))) if names else 1
     first = chart.panels[0].y
     height = 0.55 + 0.17 * len(first.ticks) if first.has_names else 2
     is_shared = all(panel.y == first for panel in chart.panels)
     with matplotlib.rc_context(SETTINGS):
-        size = (
-            WIDTH / (1 if len(chart.panels) > 1 else 2),
-            height + 0.17 * math.ceil(len(names) / columns),
-        )
+        size = width, height + 0.17 * math.ceil(len(names) / columns)
         canvas = matplotlib.figure.Figure(size, layout="constrained")
         all_axes = canvas.subplots(1, len(chart.panels), sharey=is_shared, squeeze=False)[0]
         for axes, panel in zip(all_axes, chart.panels, strict=True):

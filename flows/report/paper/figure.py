@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import matplotlib
 import matplotlib.figure
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from flows.errors import BadSettings
 from flows.graph.sources import IMAGE_FILE, MASK_FILE
 from flows.report.paper.charts import SETTINGS, WIDTH, files_of
 from flows.report.paper.main_table import Column, MainTable
+from flows.report.paper.tables import DASH
 from flows.report.wording import METRIC_WORDS, RANKING, shortened
 from saliency_tasks.arrays import Array, as_map, resize, shrink
 
@@ -24,6 +26,7 @@ MOST_ROWS = 24
 SIDE = 512  # pixels
 _GAP, _LEFT, _FOOT, _WIDEST = 0.025, 0.24, 0.17, 1.4  # inches
 _TALLEST = 1.35  # times a picture's width
+_CENTRED: dict = {"ha": "center", "va": "center"}
 
 
 class Pick(NamedTuple):
@@ -86,11 +89,9 @@ def _called(name: str, scores: dict[Column, "DataFrame"]) -> list[tuple[Column, 
 
 def caption_of(*, is_named: bool, methods: int) -> str:
     label = METRIC_WORDS[RANKING].label
-    choice = f" on which their {label} differs most" if methods > 1 else f" of the lowest {label}"
-    return (
-        f"The maps of each method{f', for the images{choice}' * (not is_named)}. "
-        f"The number on a map is its {label}."
-    )
+    choice = f"on which their {label} differs most" if methods > 1 else f"of the lowest {label}"
+    images = "" if is_named else f", for the images {choice}"
+    return f"The maps of each method{images}. The number on a map is its {label}."
 
 
 def pictures_of(table: MainTable, pick: Pick) -> list[Array | None]:
@@ -112,41 +113,46 @@ def pictures_of(table: MainTable, pick: Pick) -> list[Array | None]:
 
 def draw_figure(table: MainTable, picks: Sequence[Pick]) -> dict[str, bytes]:
     """Its files, by extension."""
-    rows, labels = [pictures_of(table, pick) for pick in picks], ["Image", "Truth", *table.rows]
+    rows = [pictures_of(table, pick) for pick in picks]
     first = int(all(row[0] is None for row in rows))  # `score` may know no images
-    side = min(_WIDEST, (WIDTH - _LEFT) / len(labels[first:]) - _GAP)
+    labels = ["Image", "Truth", *table.rows][first:]
+    side = min(_WIDEST, (WIDTH - _LEFT) / len(labels) - _GAP)
+    centres = _LEFT + (side + _GAP) * np.arange(len(labels)) + side / 2
     shapes = [next((p.shape for p in row if p is not None), (3, 4)) for row in rows]
     heights = [side * np.clip(shape[0] / shape[1], 0.3, _TALLEST) for shape in shapes]
-    width = _LEFT + len(labels[first:]) * (side + _GAP)
+    width = _LEFT + len(labels) * (side + _GAP)
     top = sum(heights) + len(rows) * _GAP + _FOOT
     with matplotlib.rc_context(SETTINGS):
         canvas = matplotlib.figure.Figure((width, top + _GAP))
         axes = canvas.add_axes((0, 0, 1, 1))  # in inches
-        lefts = _LEFT + (side + _GAP) * np.arange(len(labels) - first)
-        centred: dict = {"ha": "center", "va": "center"}
         for pick, row, shape, height in zip(picks, rows, shapes, heights, strict=True):
-            middle, top = top - height / 2, top - height - _GAP
+            y, top = top - height / 2, top - height - _GAP
             lines = (shortened(text, int(22 * height)) for text in (pick.column.dataset, pick.key))
-            axes.text(_LEFT / 2, middle, "\n".join(lines), rotation=90, size=5, **centred)
-            half = np.array(shape[:2]) * min(height / shape[0], side / shape[1]) / 2
+            axes.text(_LEFT / 2, y, "\n".join(lines), rotation=90, size=5, **_CENTRED)
+            up, across = np.array(shape[:2]) * min(height / shape[0], side / shape[1]) / 2
             scores = [None, None, *map(pick.scores[RANKING].get, table.rows)]
-            for x, picture, score in zip(
-                lefts + side / 2, row[first:], scores[first:], strict=True
-            ):
+            for x, picture, score in zip(centres, row[first:], scores[first:], strict=True):
                 if picture is None:
-                    axes.text(x, middle, "\N{EN DASH}", **centred)
-                    continue
-                box = (x - half[1], x + half[1], middle - half[0], middle + half[0])
-                axes.imshow(picture, "gray", vmin=0, vmax=255, extent=box, aspect="auto")
-                # Without a frame, an object at the picture's edge would run into the page.
-                axes.add_patch(Rectangle(box[::2], 2 * half[1], 2 * half[0], fill=False, lw=0.3))
-                if score is not None:
-                    plate = {"facecolor": "black", "linewidth": 0, "pad": 0.8, "alpha": 0.7}
-                    corner = box[1] - 0.02, box[2] + 0.03
-                    axes.text(*corner, f"{score:.2f}", size=5, color="w", ha="right", bbox=plate)
-        letters = max(map(len, labels := [shortened(n, int(24 * side)) for n in labels[first:]]))
-        for x, label in zip(lefts + side / 2, labels, strict=True):
-            axes.text(x, _FOOT / 2, label, size=min(7.5, 120 * side / letters), **centred)
+                    axes.text(x, y, DASH, **_CENTRED)
+                else:
+                    _draw_picture(axes, picture, (x - across, x + across, y - up, y + up), score)
+        labels = [shortened(label, int(24 * side)) for label in labels]
+        size = min(7.5, 120 * side / max(map(len, labels)))
+        for x, label in zip(centres, labels, strict=True):
+            axes.text(x, _FOOT / 2, label, size=size, **_CENTRED)
         axes.set(xlim=(0, width), ylim=(0, canvas.get_figheight()))
         axes.set_axis_off()
         return files_of(canvas)
+
+
+def _draw_picture(
+    axes: Axes, picture: Array, extent: tuple[float, float, float, float], score: float | None
+) -> None:
+    left, right, bottom, top = extent
+    axes.imshow(picture, "gray", vmin=0, vmax=255, extent=extent, aspect="auto")
+    # Without a frame, an object at the picture's edge would run into the page.
+    axes.add_patch(Rectangle((left, bottom), right - left, top - bottom, fill=False, lw=0.3))
+    if score is not None:
+        plate = {"facecolor": "black", "linewidth": 0, "pad": 0.8, "alpha": 0.7}
+        corner = right - 0.02, bottom + 0.03
+        axes.text(*corner, f"{score:.2f}", size=5, color="w", ha="right", bbox=plate)

@@ -74,10 +74,13 @@ def _blocks(table: Table) -> Iterator[tuple[list[int], Sequence[tuple[str, int]]
         yield list(range(len(table.header))), ()
         return
     most = max(1, MOST_COLUMNS // max(count for _, count in table.groups))
-    size, start = ceil(len(table.groups) / ceil(len(table.groups) / most)), 1
+    blocks = ceil(len(table.groups) / most)
+    size, start = ceil(len(table.groups) / blocks), 1
     for first in range(0, len(table.groups), size):
         groups = table.groups[first : first + size]
-        yield [0, *range(start, start := start + sum(count for _, count in groups))], groups
+        stop = start + sum(count for _, count in groups)
+        yield [0, *range(start, stop)], groups
+        start = stop
 
 
 def _tabular(table: Table, columns: list[int], groups: Sequence[tuple[str, int]]) -> Iterator[str]:

@@ -41,7 +41,8 @@ class MainTable:
         self, runs: Sequence[ScoredRun], metrics: Sequence[str] = (), methods: Sequence[str] = ()
     ) -> None:
         self.runs, self.metrics = runs, list(metrics or MAIN)
-        if len({(run.light, run.details["stretch"]) for run in runs}) > 1:
+        lights = {Light() if run.light.is_neutral else run.light for run in runs}
+        if len(lights) > 1 or len({run.details["stretch"] for run in runs}) > 1:
             raise BadSettings(
                 "these runs cannot share a table: run them all at gain 1, and all with or all "
                 "without --no-stretch"
@@ -60,12 +61,11 @@ class MainTable:
         if unknown := [name for name in self.rows if name not in places]:
             raise BadSettings(f"no scored method is called {unknown[0]!r}: use {list(places)}")
         columns = dict.fromkeys(column for row, column in self.entries if row in self.rows)
-        titles = Counter(titled(column.dataset, column.subset) for column in columns)
-        self.titles = {
-            column: titled(title, counted(column.masks, "image") * (titles[title] > 1))
-            for column in columns
-            for title in [titled(column.dataset, column.subset)]
-        }
+        self.titles = {column: titled(column.dataset, column.subset) for column in columns}
+        uses = Counter(self.titles.values())
+        for column, title in self.titles.items():
+            if uses[title] > 1:
+                self.titles[column] = titled(title, counted(column.masks, "image"))
 
     def summaries(self, column: Column) -> list[dict[str, Any]]:
         """For each row. It is empty where the method has no maps."""
@@ -73,41 +73,47 @@ class MainTable:
         return [entry.summary if entry else {} for entry in entries]
 
     def table(self) -> Table:
-        cells, remarks = [[Cell(row) for row in self.rows]], []
-        for column, title in self.titles.items():
-            summaries = self.summaries(column)
-            partly = [0 < summary.get("n", 0) < column.masks for summary in summaries]
-            counts = [summary.get("n", 0) for summary in summaries]
-            apart = [at for at, count in enumerate(counts) if count < COMPARABLE * max(counts)]
-            for metric in self.metrics:
-                scores = ranked([summary.get(metric) for summary in summaries], metric, apart)
-                cells.append(
-                    [c._replace(mark=PARTLY * p) for c, p in zip(scores, partly, strict=True)]
-                )
-            remarks += [
-                f"{PARTLY}{row} is scored on {summary['n']:,} of the "
-                f"{counted(column.masks, 'image')} of {column.dataset}."
-                for row, summary, is_partial in zip(self.rows, summaries, partly, strict=True)
-                if is_partial
-            ]
-            if empty := max(summary.get("empty_masks", 0) for summary in summaries):
-                remarks.append(f"{title} has {counted(empty, 'empty mask')}, where F is 0.")
+        cells = [[Cell(row) for row in self.rows]]
+        cells += [self._cells(column, metric) for column in self.titles for metric in self.metrics]
         words = [METRIC_WORDS[metric] for metric in self.metrics]
-        run, has_gaps = self.runs[0], any(cell.text == DASH for each in cells for cell in each)
-        caption = [
-            "Scores" + f" at {light_name(run.light)}" * (run.light != Light()),
-            ", without stretching the maps" * (not run.details["stretch"]) + ".",
-            " The best is in bold, and the second underlined." * (len(self.rows) > 1),
-            " A dash stands where a method has no maps." * has_gaps,
-        ]
+        has_gaps = any(cell.text == DASH for each in cells for cell in each)
         return Table(
             "main",
-            " ".join(["".join(caption), *remarks]),
+            " ".join(self._sentences(has_gaps)),
             ["Method", *[word.heading for word in words] * len(self.titles)],
             [list(row) for row in zip(*cells, strict=True)],
             [(title, len(words)) for title in self.titles.values()],
             {word.heading: word.latex for word in words},
         )
+
+    def _cells(self, column: Column, metric: str) -> list[Cell]:
+        summaries = self.summaries(column)
+        counts = [summary.get("n", 0) for summary in summaries]
+        apart = [at for at, count in enumerate(counts) if count < COMPARABLE * max(counts)]
+        cells = ranked([summary.get(metric) for summary in summaries], metric, apart)
+        return [
+            cell._replace(mark=PARTLY) if 0 < count < column.masks else cell
+            for cell, count in zip(cells, counts, strict=True)
+        ]
+
+    def _sentences(self, has_gaps: bool) -> Iterator[str]:
+        """Of the caption."""
+        run = self.runs[0]
+        light = "" if run.light.is_neutral else f" at {light_name(run.light)}"
+        stretch = "" if run.details["stretch"] else ", without stretching the maps"
+        yield f"Scores{light}{stretch}."
+        if len(self.rows) > 1:
+            yield "The best is in bold, and the second underlined."
+        if has_gaps:
+            yield "A dash stands where a method has no maps."
+        for column, title in self.titles.items():
+            summaries = self.summaries(column)
+            whole = f"the {counted(column.masks, 'image')} of {column.dataset}"
+            for row, summary in zip(self.rows, summaries, strict=True):
+                if 0 < (count := summary.get("n", 0)) < column.masks:
+                    yield f"{PARTLY}{row} is scored on {count:,} of {whole}."
+            if empty := max(summary.get("empty_masks", 0) for summary in summaries):
+                yield f"{title} has {counted(empty, 'empty mask')}, where F is 0."
 
     def records(self) -> list[dict[str, Any]]:
         """The same, unrounded, with the count scored."""

@@ -6,11 +6,19 @@ from itertools import combinations, product
 from math import isfinite
 from typing import Any, NamedTuple
 
-from flows.report.bootstrap import Estimate
 from flows.report.breakdown import Part
 from flows.report.comparison import Comparison, Row
-from flows.report.wording import METRIC_WORDS, RANKING, SHOWN, TRAITS, counted, light_name
+from flows.report.wording import (
+    METRIC_WORDS,
+    RANKING,
+    SHOWN,
+    TRAITS,
+    counted,
+    light_name,
+    traits_note,
+)
 from flows.results.subsets import titled
+from saliency_tasks.lighting import KINDS
 
 MOST_COLUMNS = 10  # of lights, on a page
 DASH = "\N{EN DASH}"
@@ -53,7 +61,7 @@ def score_records(comparison: Comparison) -> Iterator[dict[str, Any]]:
     for row in comparison.rows:
         record = dict(row.summary)
         for metric in comparison.sample.metrics:
-            record[f"{metric}_low"], record[f"{metric}_high"] = _ends(row.estimates[metric])
+            record |= row.estimates[metric].ends(f"{metric}_")
         yield record
 
 
@@ -61,7 +69,6 @@ def difference_records(comparison: Comparison) -> Iterator[dict[str, Any]]:
     for one, other in combinations(comparison.numbers, 2):
         for light, metric in product(comparison.lights, comparison.compared):
             if difference := comparison.differences.get((light, metric, one, other)):
-                low, high = _ends(difference)
                 yield {
                     "dataset": comparison.dataset,
                     "method": one,
@@ -70,8 +77,7 @@ def difference_records(comparison: Comparison) -> Iterator[dict[str, Any]]:
                     "light_kind": light.kind,
                     "metric": metric,
                     "difference": difference.value,
-                    "low": low,
-                    "high": high,
+                    **difference.ends(),
                     "subset": comparison.subset,
                 }
 
@@ -82,7 +88,6 @@ def breakdown_records(
     for trait, groups in parts.items():
         for part in groups:
             for (method, metric), estimate in part.estimates.items():
-                low, high = _ends(estimate)
                 yield {
                     "dataset": comparison.dataset,
                     "method": method,
@@ -91,21 +96,16 @@ def breakdown_records(
                     "images": part.images,
                     "metric": metric,
                     "mean": estimate.value,
-                    "low": low,
-                    "high": high,
+                    **estimate.ends(),
                     "subset": comparison.subset,
                 }
-
-
-def _ends(estimate: Estimate) -> tuple[float | None, float | None]:
-    return estimate.interval or (None, None)
 
 
 def _cell(comparison: Comparison, row: Row | None, metric: str) -> Cell:
     if row is None:
         return Cell(DASH)
     value = row.summary[metric]
-    return Cell(f"{value:.3f}", comparison.best.get((row.light, metric)) == value)
+    return Cell(METRIC_WORDS[metric].text(value), comparison.best.get((row.light, metric)) == value)
 
 
 def _scores(comparison: Comparison) -> Table:
@@ -123,26 +123,27 @@ def _scores(comparison: Comparison) -> Table:
 
 
 def _against_light(comparison: Comparison) -> Iterator[Table]:
-    """Each part of a long table has normal light again."""
+    """Each table, and each part of a long one, has a column for normal light."""
     if len(comparison.lights) == 1:
         return
     found = {(row.method, row.light): row for row in comparison.rows}
+    dataset, room = titled(comparison.dataset, comparison.subset), MOST_COLUMNS - 1
     for kind, lights in comparison.beside_normal.items():
-        normal = [level for level, light in lights.items() if light.is_neutral]
-        changed, room = [n for n in lights if n not in normal], MOST_COLUMNS - len(normal)
+        normal = KINDS[kind].neutral
+        changed = [level for level in lights if level != normal]
+        caption = f"{SHOWN[RANKING].label} on {dataset} against {kind}."
+        if normal not in lights:
+            caption += " The run has no normal light: add gain 1 to it."
         for part, start in enumerate(range(0, len(changed), room), 1):
-            levels = sorted(normal + changed[start : start + room])
-            rows = [
-                [
-                    Cell(name),
-                    *(_cell(comparison, found.get((name, lights[n])), RANKING) for n in levels),
-                ]
-                for name in (row.method for row in comparison.main_rows)
+            levels = sorted([normal, *changed[start : start + room]])
+            header = [
+                f"{level:g} (normal)" if level == normal else f"{level:g}" for level in levels
             ]
+            rows = []
+            for method in (row.method for row in comparison.main_rows):
+                scored = (found.get((method, lights[n])) if n in lights else None for n in levels)
+                rows.append([Cell(method), *(_cell(comparison, row, RANKING) for row in scored)])
             key = f"light-{kind}-{part}" if len(changed) > room else f"light-{kind}"
-            dataset = titled(comparison.dataset, comparison.subset)
-            caption = f"{SHOWN[RANKING].label} on {dataset} against {kind}."
-            header = [f"{level:g}{' (normal)' * (level in normal)}" for level in levels]
             yield Table(key, caption, ["Method", *header], rows)
 
 
@@ -155,12 +156,9 @@ def _breakdown(comparison: Comparison, parts: Mapping[str, Sequence[Part]]) -> T
         columns.append(
             [Cell(str(part.images)), *ranked([e and e.value for e in estimates], RANKING)]
         )
-    caption = " ".join(
-        [
-            f"{SHOWN[RANKING].label} on {titled(comparison.dataset, comparison.subset)} at "
-            f"{light_name(comparison.light)}, by kind of image.",
-            *(f"{TRAITS[trait].label}: {TRAITS[trait].meaning}." for trait in parts),
-        ]
+    caption = (
+        f"{SHOWN[RANKING].label} on {titled(comparison.dataset, comparison.subset)} at "
+        f"{light_name(comparison.light)}, by kind of image. {traits_note(parts)}"
     )
     return Table(
         "breakdown",
