@@ -117,6 +117,8 @@ def _print_result(result: "Result") -> int:
     print(f"{_work(details)} ({details['seconds']:.1f} s).")
     for kind in result.job.exported:
         print(f"Exported: {result.out.url}/exports/{kind}")
+    if result.job.has_boxes:
+        print(f"Boxes and confidence: {result.out.url}/boxes.parquet")
     if result.job.save_maps:
         print(f"Maps: {result.out.url}/maps")
     elif not (details["scores"] or result.job.has_boxes or result.job.exported):
@@ -159,7 +161,7 @@ def serve(
     from flows.commands.console import ConsoleProgress
     from flows.commands.serve import serve
 
-    given = {"export": export or None, "crop": crop, **style}
+    given = {"export": export, "crop": crop, **style}
     serve(
         job_file,
         cron=cron,

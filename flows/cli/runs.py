@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
 from enum import StrEnum
@@ -149,39 +150,43 @@ def compare(
     if as_json:
         print_json(compared)
         return DONE
+    unchanged = defaultdict(list)
     for pair in compared["pairs"]:
-        _print_pair(pair, compared["metrics"][0])
+        has_same_images = pair["before"]["scored"] == pair["after"]["scored"] == pair["n"]
+        if pair["changed"] or not has_same_images:
+            _print_pair(pair, compared["metrics"][0])
+        else:
+            unchanged[_both(pair, "method"), _both(pair, "dataset")].append(_both(pair, "light"))
+    for (method, dataset), lights in unchanged.items():
+        print(f"{method} on {dataset} at light {', '.join(lights)}: no score has changed")
     for note in compared["notes"]:
         print(printable(note), file=sys.stderr)
     return DONE
 
 
+def _both(pair: Mapping[str, Any], key: str) -> str:
+    before, after = printable(pair["before"][key]), printable(pair["after"][key])
+    return before if before == after else f"{before} -> {after}"
+
+
 def _print_pair(pair: Mapping[str, Any], ranking: str) -> None:
-    dataset, method, light, scored = (
-        " -> ".join(dict.fromkeys(printable(pair[side][key]) for side in ("before", "after")))
-        for key in ("dataset", "method", "light", "scored")
-    )
     print(
-        f"{method} on {dataset} at light {light}: {pair['n']:,} images paired, of {scored} scored"
+        f"{_both(pair, 'method')} on {_both(pair, 'dataset')} at light {_both(pair, 'light')}: "
+        f"{pair['n']:,} images paired, of {_both(pair, 'scored')} scored"
     )
-
-    def change(row: Mapping[str, Any]) -> list[str]:
-        return [
-            f"{row['before']:.4f}",
-            f"{row['after']:.4f}",
-            f"{row['after'] - row['before']:+.4f}",
-        ]
-
-    rows = [
-        [name, *change(gap), interval, gap["verdict"] or ""]
-        for name, gap in pair["differences"].items()
-        for interval in ["" if gap["low"] is None else f"{gap['low']:+.4f} to {gap['high']:+.4f}"]
-    ]
+    rows = []
+    for name, gap in pair["differences"].items():
+        interval = "" if gap["low"] is None else f"{gap['low']:+.4f} to {gap['high']:+.4f}"
+        rows.append([name, *_change(gap), interval, gap["verdict"] or ""])
     print_table(["metric", "before", "after", "change", "95% interval", ""], rows)
-    for kind in filter(pair.get, ("gains", "losses")):
-        images = ([image["image"], *change(image)] for image in pair[kind])
-        print_table([f"largest {kind} in {ranking}", "before", "after", "change"], images)
+    for kind in ("gains", "losses"):
+        if rows := [[image["image"], *_change(image)] for image in pair[kind]]:
+            print_table([f"largest {kind} in {ranking}", "before", "after", "change"], rows)
     print()
+
+
+def _change(row: Mapping[str, Any]) -> list[str]:
+    return [f"{row['before']:.4f}", f"{row['after']:.4f}", f"{row['after'] - row['before']:+.4f}"]
 
 
 @takes_style

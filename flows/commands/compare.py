@@ -1,22 +1,27 @@
 """Two runs, image by image."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from flows.errors import BadSettings
 from flows.report.bootstrap import Estimate, margins, mean_of
 from flows.report.sample import MOST_IMAGES, draw
-from flows.report.wording import COMPARED, METRIC_WORDS
+from flows.report.wording import COMPARED, METRIC_WORDS, per_image_among
 from flows.results.scored_runs import ScoredRun, checked_metrics, open_scored
 from saliency_tasks.lighting import Light
-from saliency_tasks.metrics import EXTRA_METRICS, METRICS
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Name = TypeVar("Name", bound=Hashable)
+
+
+class Group(NamedTuple):
+    dataset: str
+    method: str
+    light: Light
 
 
 def compare_runs(
@@ -32,26 +37,27 @@ def compare_runs(
         top: How many of those to list in each direction.
 
     Returns:
-        `pairs`, each with its `differences` by metric and its `gains` and `losses`, and `notes`.
+        `pairs`, each with its `differences` by metric, its `gains` and `losses` and the number
+        of images `changed`; and `notes`.
     """
     names = checked_metrics(metrics) or COMPARED
-    if pooled := [name for name in names if name not in (*METRICS, *EXTRA_METRICS)]:
+    if pooled := [name for name in names if name not in per_image_among(names)]:
         raise BadSettings(f"{pooled[0]} has no value for each image: use one such as mean_f")
     runs = [run.measuring(names) for run in open_scored([before, after])]
     for run in runs:
         if not run.details["scores"]:
             raise BadSettings(f"{run.out.url} has no scores: run it on images with masks")
     first, second = (_groups(run, names) for run in runs)
-    partners = [_partners(*([key[n] for key in run] for run in (first, second))) for n in range(3)]
     pairs, alone = [], []
-    for key, old in first.items():
-        other = tuple(partner.get(part) for partner, part in zip(partners, key, strict=True))
-        both = old.merge(second[other], on="key", suffixes=("", "'")) if other in second else ()
-        if len(both):
-            sides = {"before": _about(key, old), "after": _about(other, second.pop(other))}
-            pairs.append(sides | _changes(both, names, top))
-        else:
-            alone.append((runs[0], key))
+    for group, partner in _paired(list(first), list(second)).items():
+        old, new = first[group], second.get(partner)
+        if new is None or (shared := old.index.intersection(new.index).sort_values()).empty:
+            alone.append((runs[0], group))
+            continue
+        sides = {"before": _about(group, old), "after": _about(partner, second.pop(partner))}
+        # In order of their keys, so that the resamples do not depend on a run's partitions.
+        pairs.append(sides | _changes(old.loc[shared], new.loc[shared], names, top))
+    alone += [(runs[1], group) for group in second]
     if not pairs:
         raise BadSettings(
             "the runs have no scored image in common under one data set, method and light: "
@@ -59,17 +65,27 @@ def compare_runs(
         )
     notes = [
         f"{run.out.url} has nothing to pair with {method} on {dataset} at light {light.label}."
-        for run, (dataset, method, light) in [*alone, *((runs[1], key) for key in second)]
+        for run, (dataset, method, light) in alone
     ]
     if runs[0].details["stretch"] != runs[1].details["stretch"]:
         notes.append("Only one of the runs stretched its maps, which alone changes scores.")
     return {"metrics": list(names), "pairs": pairs, "notes": notes}
 
 
-def _groups(run: ScoredRun, metrics: Sequence[str]) -> dict[tuple[Any, ...], "DataFrame"]:
-    groups = run.per_image(metrics).groupby(["dataset", "method", "light_kind", "light"])
+def _groups(run: ScoredRun, metrics: Sequence[str]) -> dict[Group, "DataFrame"]:
+    """In the summary's order, each indexed by its images' keys."""
+    scores = run.per_image(metrics).set_index("key")
+    groups = scores.groupby(["dataset", "method", "light_kind", "light"])
     keys = [(s["dataset"], s["method"], s["light_kind"], s["light"]) for s in run.details["scores"]]
-    return {(*key[:2], Light(*key[2:])): groups.get_group(key) for key in keys}
+    return {Group(*key[:2], Light(*key[2:])): groups.get_group(key) for key in keys}
+
+
+def _paired(ones: Sequence[Group], others: Sequence[Group]) -> dict[Group, Group]:
+    """What each group would be called in the other run."""
+    datasets = _partners([g.dataset for g in ones], [g.dataset for g in others])
+    methods = _partners([g.method for g in ones], [g.method for g in others])
+    lights = _partners([g.light for g in ones], [g.light for g in others])
+    return {g: Group(datasets[g.dataset], methods[g.method], lights[g.light]) for g in ones}
 
 
 def _partners(ones: Sequence[Name], others: Sequence[Name]) -> dict[Name, Name]:
@@ -78,37 +94,43 @@ def _partners(ones: Sequence[Name], others: Sequence[Name]) -> dict[Name, Name]:
     return {name: name for name in ones} | spare
 
 
-def _about(key: tuple[Any, ...], scores: "DataFrame") -> dict[str, Any]:
-    dataset, method, light = key
-    return {"dataset": dataset, "method": method, "light": light.label, "scored": len(scores)}
+def _about(group: Group, scores: "DataFrame") -> dict[str, Any]:
+    return group._asdict() | {"light": group.light.label, "scored": len(scores)}
 
 
-def _changes(both: "DataFrame", metrics: Sequence[str], top: int) -> dict[str, Any]:
-    both = both.sort_values("key")  # the resamples must not depend on a run's partitions
-    old, new = (both[[name + mark for name in metrics]].to_numpy() for mark in ("", "'"))
+def _changes(
+    before: "DataFrame", after: "DataFrame", metrics: Sequence[str], top: int
+) -> dict[str, Any]:
+    """Both have the same images in the same order."""
+    old, new = before[list(metrics)].to_numpy(), after[list(metrics)].to_numpy()
     gaps = new - old
-    rows = draw(np.arange(len(both)), MOST_IMAGES)
-    margin = margins(gaps[rows], share=len(rows) / len(both)).T
-    old_means, new_means = (mean_of(side + 0 * gaps).tolist() for side in (old, new))
+    rows = draw(np.arange(len(gaps)), MOST_IMAGES)
+    margin = margins(gaps[rows], share=len(rows) / len(gaps)).T
+    # A value that one run lacks counts in neither mean.
+    old_means, new_means = (mean_of(np.where(np.isnan(gaps), np.nan, side)) for side in (old, new))
     differences = {}
     for name, was, now, each in zip(metrics, old_means, new_means, margin, strict=True):
         gap = Estimate.around(now - was, each)
-        low, high = gap.interval or (None, None)
         verdict = "better" if gap.value * METRIC_WORDS[name].sign > 0 else "worse"
-        differences[name] = {"before": was, "after": now, "difference": gap.value}
-        differences[name] |= {"low": low, "high": high}
-        differences[name]["verdict"] = verdict if gap.excludes_zero else None
+        differences[name] = {
+            "before": float(was),
+            "after": float(now),
+            "difference": gap.value,
+            **gap.ends(),
+            "verdict": verdict if gap.excludes_zero else None,
+        }
 
     def most(gains: np.ndarray) -> list[dict[str, Any]]:
         order = np.argsort(-gains, kind="stable")[:top]
         return [
-            {"image": both["image"].iloc[at], "before": old[at, 0], "after": new[at, 0]}
+            {"image": before["image"].iloc[at], "before": old[at, 0], "after": new[at, 0]}
             for at in order[gains[order] > 0]
         ]
 
     gains = gaps[:, 0] * METRIC_WORDS[metrics[0]].sign
     return {
-        "n": len(both),
+        "n": len(gaps),
+        "changed": int((np.abs(gaps) > 0).any(axis=1).sum()),
         "differences": differences,
         "gains": most(gains),
         "losses": most(-gains),
