@@ -14,6 +14,7 @@ from flows.commands.console import ConsoleProgress
 from flows.engine.partition import Gathered, Images, Output, Partition
 from flows.errors import BadSettings, RunFailed
 from flows.graph.exports import restyled
+from flows.graph.methods import Method
 from flows.graph.stages import boxes_of
 from flows.report.wording import counted
 from flows.results.boxes import Boxes
@@ -25,11 +26,7 @@ from flows.results.origins import is_shared, is_taken, record_origin
 from flows.results.packed import Packed
 from flows.results.pruning import prune
 from flows.results.result import Result, open_run
-from flows.results.saved_pictures import (
-    PRUNING_A_SUBSET,
-    Departed,
-    Pictures,
-)
+from flows.results.saved_pictures import PRUNING_A_SUBSET, Departed, Pictures
 from flows.settings.values import parse_levels
 from saliency_tasks.lighting import Light
 from saliency_tasks.pictures.style import listed, parse_size
@@ -61,60 +58,38 @@ def export_run(
     folder = Folder(out) if out else result.out / EXPORTS
     lights = _light_numbers(result, light)
     look = restyled(result.job.style, {**(style or {}), "crop": crop or None})
-    ratios = list(look.crop)
     chosen = [result.method(name) for name in dict.fromkeys(methods)] if methods else result.methods
     chosen = [replace(m, lights=np.intersect1d(m.lights, lights)) for m in chosen]
     has_boxes = bool(crop) or "boxes" in kinds
-    is_subset = any(dataset["subset"] for dataset in result.details["datasets"])
-    origin = [result.out.url, *(dataset.images for dataset in result.job.datasets)]
-    # A run's own folder of exports follows the run, whatever data that has.
-    is_elsewhere = folder != result.out / EXPORTS
-    has_others = is_shared(folder, origin)
-    if exists(folder, SCORES_FILE) and exists(folder, CURVES_FILE):
-        raise BadSettings(f"{folder.url} holds a run's results: leave out --out, or give another")
-    if pruning and is_subset:
-        raise BadSettings(PRUNING_A_SUBSET)
-    if pruning and has_others:
-        raise BadSettings(f"--prune would remove the exports of other data from {folder.url}")
-    (outputs := Outputs(folder)).check([FAILURES_FILE, *[BOXES_FILE] * has_boxes])
+    departed = _check_folder(result, folder, pruning=pruning)
+    outputs = Outputs(folder)
+    outputs.check([FAILURES_FILE, BOXES_FILE] if has_boxes else [FAILURES_FILE])
+
     shape = _array_shape(kinds, style or {}) if layout == ARRAYS else None
-    saved, datasets = list[Pictures | Packed](), len(result.details["datasets"])
-    departed: Departed = None if pruning or is_subset or has_others else "count"
-    for kind in (kind for kind in dict.fromkeys(kinds) if kind != "boxes" and not shape):
-        claim_folder(folder / kind)
-        series = series_of(kind, result.job, chosen, lights, look)
-        about = folder / kind, series, datasets, departed
-        saved.append(Packed(*about, SHARDS[layout]) if layout in SHARDS else Pictures(*about))
+    saved: list[Pictures | Packed] = []
     if shape:
         claim_folder(folder / ARRAYS)
-    boxed = [
-        replace(method, boxes=replace(boxes_of(method.map, ratios), edition=method.boxes.edition))
-        for method in chosen
-    ]
+    else:
+        for kind in dict.fromkeys(kind for kind in kinds if kind != "boxes"):
+            claim_folder(folder / kind)
+            series = series_of(kind, result.job, chosen, lights, look)
+            about = folder / kind, series, len(result.details["datasets"]), departed
+            saved.append(Packed(*about, SHARDS[layout]) if layout in SHARDS else Pictures(*about))
+    made: list[Output] = [*saved, KeptMaps(chosen)] if shape else [*saved]
+    if has_boxes:
+        made.insert(0, _BoxesAgain(chosen, look.crop))
+
     engine = result.engine
     count = result.details["images"] * len(lights) * sum(len(each.stages) for each in saved)
     is_risky = bool(result.details["failed"] and count)
     engine.workers = workers_here(count, seconds_each=0.0007, risky=is_risky)
     with TemporaryDirectory() as scratch, closing(engine.workers):
         images = result.images(Folder(scratch))
-        if is_elsewhere:
-            if is_taken(folder, origin) and engine.run(images, [_Replaced(saved)]).totals[REPLACED]:
-                raise BadSettings(
-                    f"{folder.url} holds exports of other images with these names: "
-                    "use another --out"
-                )
-            if shape and is_taken(folder, origin):
-                raise BadSettings(f"{folder.url} holds exports of other images: use another --out")
-            record_origin(folder, origin)
+        if folder != result.out / EXPORTS:  # which follows the run, whatever data that has
+            _join_folder(result, folder, images, saved, is_array=bool(shape))
         engine.progress.append(ConsoleProgress())
-        made = [
-            *[_BoxesAgain(boxed)] * has_boxes,
-            *saved,
-            *[KeptMaps(chosen)] * bool(shape),
-            Inventory(),
-        ]
         with outputs.together() as draft:
-            sums = engine.run(images, made, draft, title="Exporting")
+            sums = engine.run(images, [*made, Inventory()], draft, title="Exporting")
             if (lost := sums.totals.get(LOST)) and exists(folder, BOXES_FILE):
                 raise RunFailed(
                     f"{folder.url}/{BOXES_FILE} stays as it is, since "
@@ -126,6 +101,42 @@ def export_run(
         if pruning:
             prune(result, [folder], Folder(scratch))
     return folder, sums.failed
+
+
+def _origin(result: Result) -> list[str]:
+    return [result.out.url, *(dataset.images for dataset in result.job.datasets)]
+
+
+def _check_folder(result: Result, folder: Folder, *, pruning: bool) -> Departed:
+    """Also says whether the pictures there of images that have left are to be counted."""
+    is_subset = any(dataset["subset"] for dataset in result.details["datasets"])
+    has_others = is_shared(folder, _origin(result))
+    if exists(folder, SCORES_FILE) and exists(folder, CURVES_FILE):
+        raise BadSettings(f"{folder.url} holds a run's results: leave out --out, or give another")
+    if pruning and is_subset:
+        raise BadSettings(PRUNING_A_SUBSET)
+    if pruning and has_others:
+        raise BadSettings(f"--prune would remove the exports of other data from {folder.url}")
+    return None if pruning or is_subset or has_others else "count"
+
+
+def _join_folder(
+    result: Result,
+    folder: Folder,
+    images: Images,
+    saved: Sequence[Pictures | Packed],
+    *,
+    is_array: bool,
+) -> None:
+    """Runs of different data may share a folder, as long as none replaces another's files."""
+    if is_taken(folder, _origin(result)):
+        if is_array:
+            raise BadSettings(f"{folder.url} holds exports of other images: use another --out")
+        if result.engine.run(images, [_Replaced(saved)]).totals[REPLACED]:
+            raise BadSettings(
+                f"{folder.url} holds exports of other images with these names: use another --out"
+            )
+    record_origin(folder, _origin(result))
 
 
 def _array_shape(kinds: Sequence[str], style: Mapping[str, Any]) -> tuple[int, int]:
@@ -151,6 +162,13 @@ class _Replaced(Output):
 
 class _BoxesAgain(Boxes):
     """Also counts, by reason, the images that had not failed in the run and now have no box."""
+
+    def __init__(self, methods: Sequence[Method], ratios: Sequence[str]) -> None:
+        def with_ratios(method: Method) -> Method:
+            boxes = replace(boxes_of(method.map, ratios), edition=method.boxes.edition)
+            return replace(method, boxes=boxes)
+
+        super().__init__([with_ratios(method) for method in methods])
 
     def gather(self, partition: Partition) -> Iterator[Gathered]:
         yield from super().gather(partition)
