@@ -1,5 +1,6 @@
 """The docs' examples run as they are written, and their links lead somewhere."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -8,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from flows.cli import jobs
+from flows.settings import Job
+from flows.settings.job import DATASET_KEYS, STYLE_KEYS
 from tests.jobs import saliency, summary_of, write_dataset
 
 ROOT = Path(__file__).parents[2]
@@ -52,6 +56,15 @@ def test_the_added_method_works_as_a_plug_in_and_shares_superpixels(tmp_path, ru
     summary = summary_of(out)
     assert summary["computed"]["superpixels"] == summary["computed"]["border"] == 4
     assert summary["scores"][0]["max_f"] > 0.9
+
+
+def test_every_key_of_a_job_is_listed_and_is_an_option():
+    keys = {*Job.model_fields, *DATASET_KEYS, *STYLE_KEYS} - {"style"}
+    first_cells = re.findall(r"^\| (.*?) \|", (ROOT / "docs/jobs.md").read_text(), re.M)
+    assert keys <= set(re.findall(r"`(\w+)`", " ".join(first_cells)))
+    others = keys ^ {"images", *inspect.signature(jobs.run).parameters}
+    commands = (ROOT / "docs/commands.md").read_text().replace("`--", "`").replace("-", "_")
+    assert [name for name in others if f"`{name}" not in commands] == ["source"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
