@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from flows.cli.status import DONE, SOME_IMAGES_FAILED
+from flows.cli.printing import DONE, SOME_IMAGES_FAILED
 from flows.clusters import nanny
 
 SALIENCY = [sys.executable, "-m", "flows"]
