@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
 from enum import StrEnum
@@ -10,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from flows.cli.options import (
+    EXPORTED,
     AsJson,
     Breakdown,
     Crop,
@@ -21,16 +23,19 @@ from flows.cli.options import (
     path_option,
     takes_style,
 )
-from flows.cli.printing import in_units, print_json, print_table, printable
-from flows.cli.status import DONE, SOME_IMAGES_FAILED
+from flows.cli.printing import (
+    DONE,
+    SOME_IMAGES_FAILED,
+    in_units,
+    print_json,
+    print_table,
+    printable,
+)
 
 Place = Annotated[
     str | None, Argument(metavar="[RUN|STORE|JOB.toml]", help="Anything that leads to a store.")
 ]
 StoreOption = Annotated[str | None, path_option("The store.", "--store")]
-
-
-EXPORTED = ("maps", "masks", "cutouts", "crops", "thumbnails", "overlays", "relit", "boxes")
 
 
 class Layout(StrEnum):
@@ -102,7 +107,7 @@ def report(
             help="A row of the figure. May be repeated. [default: where methods differ most]",
         ),
     ] = None,
-    breakdown: Breakdown = False,
+    breakdown: Breakdown = None,
     out: Annotated[str | None, path_option("Where paper/ goes. [default: the first RUN]")] = None,
 ) -> int:
     """Write reports again, with the main table, comparison figure and charts of a paper."""
@@ -113,7 +118,7 @@ def report(
         metrics=metrics or (),
         methods=methods or (),
         images=images or (),
-        breakdown=breakdown,
+        breakdown=bool(breakdown),
         out=out,
     )
     for page in pages:
@@ -145,39 +150,43 @@ def compare(
     if as_json:
         print_json(compared)
         return DONE
+    unchanged = defaultdict(list)
     for pair in compared["pairs"]:
-        _print_pair(pair, compared["metrics"][0])
+        has_same_images = pair["before"]["scored"] == pair["after"]["scored"] == pair["n"]
+        if pair["changed"] or not has_same_images:
+            _print_pair(pair, compared["metrics"][0])
+        else:
+            unchanged[_both(pair, "method"), _both(pair, "dataset")].append(_both(pair, "light"))
+    for (method, dataset), lights in unchanged.items():
+        print(f"{method} on {dataset} at light {', '.join(lights)}: no score has changed")
     for note in compared["notes"]:
         print(printable(note), file=sys.stderr)
     return DONE
 
 
+def _both(pair: Mapping[str, Any], key: str) -> str:
+    before, after = printable(pair["before"][key]), printable(pair["after"][key])
+    return before if before == after else f"{before} -> {after}"
+
+
 def _print_pair(pair: Mapping[str, Any], ranking: str) -> None:
-    dataset, method, light, scored = (
-        " -> ".join(dict.fromkeys(printable(pair[side][key]) for side in ("before", "after")))
-        for key in ("dataset", "method", "light", "scored")
-    )
     print(
-        f"{method} on {dataset} at light {light}: {pair['n']:,} images paired, of {scored} scored"
+        f"{_both(pair, 'method')} on {_both(pair, 'dataset')} at light {_both(pair, 'light')}: "
+        f"{pair['n']:,} images paired, of {_both(pair, 'scored')} scored"
     )
-
-    def change(row: Mapping[str, Any]) -> list[str]:
-        return [
-            f"{row['before']:.4f}",
-            f"{row['after']:.4f}",
-            f"{row['after'] - row['before']:+.4f}",
-        ]
-
-    rows = [
-        [name, *change(gap), interval, gap["verdict"] or ""]
-        for name, gap in pair["differences"].items()
-        for interval in ["" if gap["low"] is None else f"{gap['low']:+.4f} to {gap['high']:+.4f}"]
-    ]
+    rows = []
+    for name, gap in pair["differences"].items():
+        interval = "" if gap["low"] is None else f"{gap['low']:+.4f} to {gap['high']:+.4f}"
+        rows.append([name, *_change(gap), interval, gap["verdict"] or ""])
     print_table(["metric", "before", "after", "change", "95% interval", ""], rows)
-    for kind in filter(pair.get, ("gains", "losses")):
-        images = ([image["image"], *change(image)] for image in pair[kind])
-        print_table([f"largest {kind} in {ranking}", "before", "after", "change"], images)
+    for kind in ("gains", "losses"):
+        if rows := [[image["image"], *_change(image)] for image in pair[kind]]:
+            print_table([f"largest {kind} in {ranking}", "before", "after", "change"], rows)
     print()
+
+
+def _change(row: Mapping[str, Any]) -> list[str]:
+    return [f"{row['before']:.4f}", f"{row['after']:.4f}", f"{row['after'] - row['before']:+.4f}"]
 
 
 @takes_style
@@ -196,14 +205,18 @@ def export(
         str | None, Option(metavar="LEVELS", help="As 0.5,1 or gamma-2. [default: all]")
     ] = None,
     crop: Crop = None,
-    prune: Prune = False,
+    prune: Prune = None,
     **style: Any,
 ) -> int:
     """Write a run's results as pictures, shards or boxes."""
     from flows.commands.export import export_run
 
-    implied = ["thumbnails"] if style["size"] else [] if crop else ["maps"]
-    kinds = chosen_kinds(what, EXPORTED) or (["maps"] if layout is Layout.zarr else implied)
+    if what:
+        kinds = chosen_kinds(what, EXPORTED)
+    elif layout is Layout.zarr or not (style["size"] or crop):
+        kinds = ["maps"]
+    else:  # a crop alone asks for its boxes
+        kinds = ["thumbnails"] if style["size"] else []
     folder, failed = export_run(
         run,
         kinds,
@@ -212,7 +225,7 @@ def export(
         methods=methods,
         light=light,
         crop=crop,
-        pruning=prune,
+        pruning=bool(prune),
         style=style,
     )
     print(f"Exported to {folder.url}")
