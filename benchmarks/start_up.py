@@ -76,4 +76,6 @@ def main(data: Path) -> None:
         with serving(home, YEARLY) as served:
             rows.append(row("A scheduled run", lambda: scheduled(home, served, ecssd, new())))
             rows.append(row("The same, unchanged", lambda: scheduled(home, served, ecssd, done)))
+            served.process.terminate()
+            served.process.wait()
     print_table(["", "Seconds", "The unit's", "Units"], rows)
