@@ -31,7 +31,7 @@ from flows.orchestration.flow import JOB_VARIABLE, OVERRIDES_VARIABLE
 from flows.orchestration.server import OwnServer, listen, own_environment
 from flows.settings import load_job
 from storage.folder import absolute
-from storage.folder.redaction import without_secrets
+from storage.folder.redaction import state_folder, without_secrets
 
 USUAL_PORT = 4200
 PASSWORD_FILE = "password"
@@ -68,7 +68,7 @@ def serve(
             stack.enter_context(connected(api))
             environment = dict(os.environ) | _patience()
         else:
-            home = Path(absolute(state)) if state else _usual_home(name)
+            home = Path(absolute(state)) if state else state_folder() / name
             server = stack.enter_context(_lasting_server(home, port))
             processes["server"] = server.process
             environment = own_environment() | server.api().environment()
@@ -115,10 +115,6 @@ def _deployment_name(job_file: str) -> str:
     """Job files of one name in different folders get different deployments."""
     stem = re.sub(r"[^\w.-]", "_", Path(job_file).stem)
     return f"{stem}-{xxhash.xxh3_64_hexdigest(os.fsencode(job_file))[:6]}"
-
-
-def _usual_home(name: str) -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "saliency", name)
 
 
 @contextmanager

@@ -81,9 +81,10 @@ def object_mask(saliency: Map) -> Mask:
     if bright.all() or not bright.any():
         return np.zeros(saliency.shape, bool)
     mask = bright.astype(bool)
-    parts = cv2.connectedComponents(bright)[1][mask]  # OpenCV's own statistics are slower
-    areas = np.bincount(parts)
-    mask[mask] = (areas >= LEAST_PART * areas.max()).take(parts)
+    count, labels = cv2.connectedComponents(bright)  # OpenCV's own statistics are slower
+    if count > 2:  # most maps have only the ground and one part
+        areas = np.bincount(parts := labels[mask])
+        mask[mask] = (areas >= LEAST_PART * areas.max()).take(parts)
 
     side = math.isqrt(np.count_nonzero(mask)) // 2 | 1
     blurred = cv2.blur(saliency, (side, side), borderType=cv2.BORDER_REFLECT)

@@ -117,6 +117,10 @@ def with_secrets(public: str) -> str:
     return public
 
 
+def state_folder() -> Path:
+    """For what is the user's alone, such as passwords."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "saliency")
+
+
 def _private_file(public: str) -> Path:
-    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
-    return Path(state, "saliency/links", hashlib.sha256(public.encode()).hexdigest())
+    return state_folder() / "links" / hashlib.sha256(public.encode()).hexdigest()
