@@ -75,7 +75,7 @@ def keep_running(count: int, contact: str, tell: Tell) -> NoReturn:
         with _telling_errors(tell):
             asyncio.run(work(tell, number, **json.loads(contact)))
 
-    workers: dict[int, BaseProcess] = {}
+    forking, workers = multiprocessing.get_context("fork"), dict[int, BaseProcess]()
     while True:
         with _forking:
             for number in range(count):
@@ -83,9 +83,7 @@ def keep_running(count: int, contact: str, tell: Tell) -> NoReturn:
                     if workers[number].is_alive():
                         continue
                     tell("")
-                workers[number] = multiprocessing.get_context("fork").Process(
-                    None, run, args=[number]
-                )
+                workers[number] = forking.Process(target=run, args=[number])
                 workers[number].start()
         # With a time limit, since a dead worker's own children keep its sentinel open.
         wait([worker.sentinel for worker in workers.values()], timeout=1)

@@ -51,12 +51,9 @@ class RunningWorkers(GuardedWorkers):
         super().__init__(requirements, note)
         self._device, self._check_device, self._asked = device, check_device, (-1, 0.0)
         self._refusals: list[str] = []
-        self._given = None
-        if isinstance(address, distributed.Client):
-            self._given, self._address = (
-                address,
-                str(address.scheduler and address.scheduler.address),
-            )
+        self._given = address if isinstance(address, distributed.Client) else None
+        if not isinstance(address, str):
+            self._address = str(address.scheduler and address.scheduler.address)
             return
         scheme, self._host, self._port = _parse(address, "tls" if tls else "tcp")
         if tls and scheme == "tcp":

@@ -110,7 +110,8 @@ class JobRun:
         progress = Listeners(listeners)
         self.engine = Engine(
             Kit(self.store, job.lights, job.deadline, keep_policy(job)),
-            workers or workers_for(job, self._maps(), self.record.id, progress.note),
+            workers
+            or workers_for(job, [m.map for m in self.methods], self.record.id, progress.note),
             job.batch_megabytes and job.batch_megabytes * 2**20,
             progress,
         )
@@ -209,9 +210,6 @@ class JobRun:
             self.methods = build_methods(self.job, self._trials)
             self.prober = Prober(self.job, self.methods, self.engine, self.scan.examples)
         self.methods = self.prober.settle()
-
-    def _maps(self) -> list[Stage]:
-        return [method.map for method in self.methods]
 
     def outputs(self) -> tuple[Scores, Boxes, *tuple[Output, ...]]:
         """Those that the job asks for."""

@@ -26,9 +26,8 @@ STAGE = Stage("identify", version=2)
 SHELF = shelf_name(STAGE.name, STAGE.recipe)
 
 _IDENTITY = np.dtype([("digest", f"S{DIGEST_BYTES}"), ("size", "<i4", 2)])
-_Answer: TypeAlias = (
-    tuple[bytes, bytes, tuple[int, int]] | str
-)  # content, hash and size, or why not
+# A file's content, hash and size, or why it has none.
+_Answer: TypeAlias = tuple[bytes, bytes, tuple[int, int]] | str
 
 
 def recall(partition: Partition) -> None:

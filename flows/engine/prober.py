@@ -124,14 +124,15 @@ class Prober:
         engine = self._engine
         answers: list[Array | None] = [None] * len(questions)
         is_large = np.array([picture == LARGE for _, picture in questions])
-        engine.workers.start()
         (asked_of := Output()).stages = [stage for stage, _ in questions]
 
         def say_awaited(rows: np.ndarray, seconds: float) -> None:
             engine.note_wait("the probe pictures", seconds)
 
+        engine.workers.start()
         with engine.workers.share(replace(engine.kit, outputs=[asked_of])) as kit:
             needs = [_needs(stage, engine.workers.offered) for stage in asked_of.stages]
+            # A task for each picture size, and apart for what needs a device.
             kinds = is_large + 2 * np.array([bool(each) for each in needs])
             batches = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
 
