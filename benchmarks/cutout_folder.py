@@ -9,14 +9,18 @@ fade to denormal numbers, and the network takes twice as long.
 
 import json
 import sys
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from statistics import mean
+from tempfile import TemporaryDirectory, mkdtemp
 
-from benchmarks.commands import measure, saliency
+from benchmarks.commands import SALIENCY, measure
 from benchmarks.peers import write_photographs
 from benchmarks.timing import print_table, sample, seconds_each, use_one_core
 from saliency_tasks import detect
+
+REMBG = "`rembg p`"
 
 
 def networks(data: Path, u2net: Path) -> None:
@@ -33,30 +37,28 @@ def networks(data: Path, u2net: Path) -> None:
 
 
 def main(data: Path, network: Path, rembg: str, count: int = 1000) -> None:
+    """A shared host's speed drifts over rembg's minutes, so ours run twice before and after it."""
     with TemporaryDirectory() as scratch:
         write_photographs(data, images := Path(scratch, "images"), 0, count)
-        run, detected, theirs = (Path(scratch, name) for name in ("run", "detect", "rembg"))
-        extras, home = json.dumps({"model_path": str(network)}), {"U2NET_HOME": str(network.parent)}
-        (few := Path(scratch, "few")).mkdir()
-        theirs_on = [rembg, "p", "-m", "u2net_custom", "-x", extras]
-        measure([*theirs_on, few, few], **home)  # each side has compiled its kernels before
-        saliency("detect", images / "0.jpg", "-wcutouts", "--out", few)
-        usages = {
-            "`saliency run --export cutouts`": (
-                saliency("run", images, "--export=cutouts", "--out", run),
-                run,
-            ),
-            "`saliency detect -w cutouts`": (
-                saliency("detect", *images.iterdir(), "-wcutouts", "--out", detected),
-                detected,
-            ),
-            "`rembg p`": (peer := measure([*theirs_on, images, theirs], **home), theirs),
+        new = partial(mkdtemp, dir=scratch)
+        theirs = [rembg, "p", "-m", "u2net_custom", "-x", json.dumps({"model_path": str(network)})]
+        commands = {
+            "`saliency run`": [*SALIENCY, "run", images, "--export=cutouts", "--out"],
+            "`saliency detect`": [*SALIENCY, "detect", *images.iterdir(), "-wcutouts", "--out"],
+            REMBG: [*theirs, images],
         }
-        rows = [
-            (name, len([*out.rglob("*.png")]), u.seconds, u.total_seconds, peer.seconds / u.seconds)
-            for name, (u, out) in usages.items()
-        ]
-    print_table(["", "cut-outs", "seconds", "processor seconds", "times as fast as rembg"], rows)
+        home = {"U2NET_HOME": str(network.parent)}
+        measure([*theirs, new(), new()], **home)  # so that each side has compiled its kernels
+        measure([*SALIENCY, "detect", images / "0.jpg", "-wcutouts", "--out", new()])
+        ours, seconds, files = [n for n in commands if n != REMBG] * 2, defaultdict(list), {}
+        for name in [*ours, REMBG, *ours]:
+            seconds[name].append(measure([*commands[name], out := new()], **home).seconds)
+            files[name] = len(list(Path(out).rglob("*.png")))
+    rows = [
+        (name, files[name], mean(each), min(each), max(each), seconds[REMBG][0] / mean(each))
+        for name, each in seconds.items()
+    ]
+    print_table(["", "cut-outs", "mean seconds", "least", "most", "times as fast"], rows)
     networks(data, network)
 
 
