@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,7 +36,8 @@ def run_as_flow(
             if if_unchanged and job_run.is_unchanged():
                 server.close()
                 return if_unchanged()
-            job_run.prepare()  # while the server is still starting
+            job_run.prepare()  # both while the server is still starting
+            import_module("flows.report.page")
         run_name = without_secrets(job_run.out.url).rpartition("/")[2]
         note = Listeners(job_run.engine.progress).note  # without the flow's, which ends with it
         return call_in_flow(server.api(), name, run_name, body, note)
