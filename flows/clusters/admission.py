@@ -142,7 +142,7 @@ def _lacks_package(requirements: Requirements) -> str:
 
 def _in_words(answer: str | Exception, requirements: Requirements) -> str:
     # Dask sends these on as the text of another error. An older release gives the second.
-    if "ModuleNotFoundError" in repr(answer) or "Can't get attribute" in str(answer):
+    if any(error.__name__ in repr(answer) for error in (ModuleNotFoundError, AttributeError)):
         return _lacks_package(requirements)
     return f"could not be checked ({answer!r})" if isinstance(answer, Exception) else answer
 
