@@ -1,6 +1,5 @@
 """The `saliency` command. Each command imports what it needs itself, so that `--help` is quick."""
 
-import gc
 import os
 import sys
 import traceback
@@ -11,6 +10,7 @@ import typer
 
 from flows.cli import interrupts, jobs, pictures, runs
 from flows.cli.printing import FAILED, WRONG_SETTINGS, printable
+from flows.clusters.tuning import seldom_collecting
 from flows.errors import BadSettings, RunFailed
 from storage.errors import BadInput
 from storage.folder.redaction import without_secrets
@@ -59,8 +59,8 @@ def _options(
     pass
 
 
+@seldom_collecting()
 def main() -> NoReturn:
-    gc.set_threshold(200_000)  # imports would set off collections that find nothing
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own pool keeps what it frees
     status = exit_status(sys.argv[1:])
     with suppress(BrokenPipeError):  # the reader, such as `head`, has seen enough

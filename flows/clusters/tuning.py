@@ -1,9 +1,13 @@
-"""A process's threads and its memory allocator, set to suit a worker or the driver."""
+"""A process's threads, allocator and garbage collector, set to suit a worker or the driver."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
+OBJECTS_PER_COLLECTION = 200_000
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 """A worker's environment. Dask runs the tasks in parallel, so its libraries need no threads."""
 
@@ -25,6 +29,20 @@ def keep_freed_memory() -> None:
 def return_freed_memory() -> None:
     """For the driver: glibc would otherwise keep what it frees, and apart for each thread."""
     _configure_malloc({_MMAP_THRESHOLD: 512 << 10, _ARENA_MAX: 1})
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """For the driver, whose imports set off collections that take a fifth of a short run."""
+    before = gc.get_threshold()[0]
+    if not 0 < before < OBJECTS_PER_COLLECTION:  # such as inside another of these blocks
+        yield
+        return
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(before)
 
 
 def _configure_malloc(settings: dict[int, int]) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from flows.clusters.tuning import seldom_collecting
 from flows.commands.console import ConsoleProgress
 from flows.commands.job_run import JobRun
 from flows.orchestration.hosting import run_as_flow
@@ -10,6 +11,7 @@ from flows.results.result import Result
 from flows.settings import make_job
 
 
+@seldom_collecting()
 def run(images: Any, *, progress: bool = True, **settings: Any) -> Result:
     """Run a job through Prefect and Dask, and compute only what its store lacks.
 

@@ -12,6 +12,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.logging import get_run_logger
 from prefect.states import State
 
+from flows.clusters.tuning import seldom_collecting
 from flows.commands.job_run import JobRun
 from flows.engine.engine import TaskLost
 from flows.errors import RunFailed
@@ -74,7 +75,10 @@ def run_job_file(job_file: str) -> dict[str, Any]:
     if without_secrets(whole := os.environ.get(JOB_VARIABLE, "")) == job_file:
         job_file, overrides = whole, json.loads(os.environ.get(OVERRIDES_VARIABLE, "{}"))
     try:
-        with JobRun(load_job(job_file, **overrides), [FlowProgress()]) as job_run:
+        with (
+            seldom_collecting(),
+            JobRun(load_job(job_file, **overrides), [FlowProgress()]) as job_run,
+        ):
             logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would drown the log
             job_run.warm_up()
             details = run_steps(job_run).details

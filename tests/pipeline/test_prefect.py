@@ -1,6 +1,7 @@
 """What the flows assume of Prefect, and runs whose server is not as it should be."""
 
 import asyncio
+import gc
 import re
 import socket
 import subprocess
@@ -195,6 +196,16 @@ def test_only_an_unchanged_rerun_with_no_server_of_the_users_is_no_flow(tmp_path
     write_dataset(tmp_path / "data", [2])
     with pytest.raises(Flow):
         flows.run(**job)
+
+
+@pytest.mark.parametrize("threshold", [0, 500, 10**6])
+def test_a_run_leaves_the_callers_garbage_collector_as_it_was(threshold, tmp_path, request):
+    usual = gc.get_threshold()
+    request.addfinalizer(lambda: gc.set_threshold(*usual))
+    gc.set_threshold(threshold)
+    with pytest.raises(ValueError):
+        flows.run(tmp_path / "missing")
+    assert gc.get_threshold() == (threshold, *usual[1:])
 
 
 def test_an_unpicklable_callable_is_refused_before_anything_starts(tmp_path, monkeypatch):

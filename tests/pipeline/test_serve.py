@@ -58,7 +58,11 @@ def serving(home, cron, *arguments, job=None, users_password=None):
         with httpx.Client(base_url=f"{url}/api", auth=auth, timeout=60, trust_env=False) as api:
 
             def post(path, **body):
-                return api.post(path, json=body).raise_for_status().json()
+                def attempt():
+                    """503 is a busy database, at which Prefect's own client tries again too."""
+                    return (answer := api.post(path, json=body)).status_code != 503 and answer
+
+                return eventually(attempt).raise_for_status().json()
 
             def runs(state):
                 having = {"state": {"type": {"any_": [state]}}}
