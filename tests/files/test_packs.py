@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -376,8 +375,7 @@ def test_an_upgrade_that_is_killed_at_any_step_loses_nothing_and_is_finished(tmp
 
 
 def test_a_released_store_opens_with_zarr_and_pandas_once_it_is_upgraded(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "released/0.1.0.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(Path(__file__).parents[1] / "released/0.1.0.tar.xz", tmp_path)
     store = Store(str(root := tmp_path / "run/store"))
     before = set(store.root.list("packs")) | set(store.root.list("commits"))
     store.create()

@@ -412,8 +412,7 @@ def test_a_run_in_which_all_images_fail_leaves_the_earlier_results(command):
 
 @pytest.fixture
 def first_release(command):
-    with tarfile.open(FIRST_RELEASE) as archive:
-        archive.extractall(filter="data")
+    shutil.unpack_archive(FIRST_RELEASE)
     return Path("runs/photos")
 
 

@@ -1,7 +1,7 @@
 """What release 0.1.0 wrote still opens whole. `tests/released/make.sh` says what that is."""
 
 import json
-import tarfile
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +25,7 @@ JOB = {"methods": METHODS, "light": "0.5,1", "crop": "1:1", "out": "run", "resol
 
 @pytest.fixture(autouse=True)
 def released(tmp_path, monkeypatch):
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(ARCHIVE, tmp_path)
     monkeypatch.chdir(tmp_path)
 
 
