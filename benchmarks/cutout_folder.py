@@ -44,7 +44,7 @@ def main(data: Path, network: Path, rembg: str, count: int = 1000) -> None:
         theirs = [rembg, "p", "-m", "u2net_custom", "-x", json.dumps({"model_path": str(network)})]
         commands = {
             "`saliency run`": [*SALIENCY, "run", images, "--export=cutouts", "--out"],
-            "`saliency detect`": [*SALIENCY, "detect", *images.iterdir(), "-wcutouts", "--out"],
+            "`saliency detect`": [*SALIENCY, "detect", images, "-wcutouts", "--out"],
             REMBG: [*theirs, images],
         }
         home = {"U2NET_HOME": str(network.parent)}

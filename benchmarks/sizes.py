@@ -69,7 +69,7 @@ def write_sources(data: Path) -> None:
 def commands(scratch: Path) -> dict[str, list[object]]:
     data, ft, net = scratch / "data", scratch / "ft", scratch / "neural"
     images, masks, maps = data / "images", data / "masks", ft / "exports/maps/ft/1"
-    files, two_sizes = sorted(images.iterdir()), "--size=400x400,1280x720"
+    two_sizes = "--size=400x400,1280x720"
     (scratch / "own.py").write_text(OWN_MODEL)
 
     def run(source: Path, out: Path, *options: object) -> tuple[object, ...]:
@@ -82,7 +82,7 @@ def commands(scratch: Path) -> dict[str, list[object]]:
         "`plan`": ("plan", data, "--out", net),
         "`run`, `neural`, with cut-outs": (job := run(images, net, "--export=cutouts")),
         "The same again": job,
-        "`detect`, `neural`, cut-outs": ("detect", *files, "-wcutouts", "--out", scratch / "cut"),
+        "`detect`, `neural`, cut-outs": ("detect", images, "-wcutouts", "--out", scratch / "cut"),
         "`export`, thumbnails": export(net, "-wthumbnails", two_sizes),
         "`run`, `ft`, with scores": run(data, ft, "-mft"),
         "The same from tar": run(scratch / "tar", scratch / "a", "-mft"),

@@ -34,7 +34,9 @@ from saliency_tasks.registry.text import as_text
 
 @takes_style
 def detect(
-    images: Annotated[list[str], Argument(metavar="IMAGE...", help="Files or URLs.")],
+    images: Annotated[
+        list[str], Argument(metavar="IMAGE...", help="Files, folders or URLs of files.")
+    ],
     out: Annotated[
         str | None, path_option("The folder for the pictures. [default: one named KIND]")
     ] = None,
@@ -48,7 +50,7 @@ def detect(
     device: Device = None,
     **style: Any,
 ) -> int:
-    """Write the maps, cut-outs, crops or thumbnails of a few files."""
+    """Write the maps, cut-outs, crops or thumbnails of files and folders, with no store."""
     from flows.commands.detect import detect_files
 
     if method and len(method) > 1:
@@ -56,7 +58,7 @@ def detect(
     implied = ["crops"] * bool(crop) + ["thumbnails"] * bool(style["size"])
     kinds = chosen_kinds(what, DETECTED) or implied or ["maps"]
     chosen = method[0] if method else DEFAULT_METHOD
-    failed = detect_files(
+    reasons = detect_files(
         images,
         out,
         chosen,
@@ -64,10 +66,12 @@ def detect(
         {**style, "crop": crop},
         resolution=resolution,
         device=device or "auto",
+        note=lambda text: print(printable(text), file=sys.stderr),
     )
+    failed = {path: reason for path, reason in reasons.items() if reason}
     for path, reason in failed.items():
         print(printable(f"failed: {path}: {reason}"), file=sys.stderr)
-    if len(failed) >= len(set(images)):
+    if len(failed) == len(reasons):
         return FAILED
     if not out:
         print(f"Wrote to {', '.join(f'{kind}/' for kind in kinds)}")

@@ -1,11 +1,12 @@
-"""Maps, cut-outs and other pictures for a list of files, with no store."""
+"""Maps, cut-outs and other pictures for files and folders, with no store."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
 from itertools import chain
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from posixpath import splitext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ from storage.folder.redaction import without_secrets
 
 MOST_WORKERS = 8  # each may hold a whole photograph
 BATCH = 32  # files at most
+MOST_FILES = 100_000  # in a folder; a run resumes, and this does not
 
 NO_OBJECT = "nothing stands out in it, so it has no cut-out"
 
@@ -67,12 +69,14 @@ def detect_files(
     *,
     resolution: int | str | None = None,
     device: str = "auto",
-) -> dict[str, str]:
-    """Write each image's pictures. Returns the reasons of those that failed.
+    note: Callable[[str], None] = lambda text: None,
+) -> dict[str, str | None]:
+    """Write the pictures of files and of folders' images. Returns why each failed, or None.
 
     One kind goes into `out` itself. Several kinds, or one with no `out`, get a folder each.
     """
-    names = _stems(list(dict.fromkeys(map(absolute, images))))
+    paths, unusable = _find(images, note)
+    names = _stems(paths)
     _stage_of.cache_clear()  # a model's file may have changed since an earlier call
     stage, _ = _stage_of(method, resolution, device)
     look, side = restyled(Style(), style or {}), matte_side(method, stage)
@@ -83,11 +87,11 @@ def detect_files(
     wanted = Wanted(method, Folder(out or "."), exports, resolution, device)
     files = list(names.items())
     _refuse_to_replace(wanted, names)
-    if len(files) == 1:  # without workers, whose import would take a tenth of a second
-        reasons = {0: _detect_batch(wanted, files, deadline=None)[0]}
+    if len(files) <= 1:  # without workers, whose import would take a tenth of a second
+        reasons = dict(enumerate(_detect_batch(wanted, files, deadline=None)))
     else:
         reasons = _detect_on_workers(wanted, files)
-    return {without_secrets(files[row][0]): why for row, why in sorted(reasons.items()) if why}
+    return unusable | {without_secrets(files[row][0]): why for row, why in sorted(reasons.items())}
 
 
 def _detect_on_workers(wanted: Wanted, files: Sequence[File]) -> dict[int, str | None]:
@@ -171,32 +175,52 @@ def pictures_of(data: bytes, wanted: Wanted) -> list[bytes]:
     return [content for export in exports for content in export.draw(saliency, original)]
 
 
-def _stems(urls: Sequence[str]) -> dict[str, str]:
+def _find(
+    locations: Sequence[str], note: Callable[[str], None]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """By their URLs: the images' names, and the problems that show in a listing already."""
+    paths, problems = {}, {}
+    for url in map(absolute, locations):
+        is_on_disk = "://" not in url and ".zip!/" not in url.lower()
+        if is_on_disk and not Path(url).exists():
+            raise BadSettings(f"there is no file or folder {url}")
+        if not (is_on_disk and Path(url).is_dir()):
+            paths[url] = file_name(*split_name(url))
+            continue
+        for row in _images_in(url, note):
+            if row["image_problem"]:
+                problems[f"{url}/{row['name']}"] = row["image_problem"]
+            else:
+                paths[row["image"]] = row["name"]
+    return paths, problems
+
+
+def _images_in(folder: str, note: Callable[[str], None]) -> list[dict[str, Any]]:
+    """The same as a run finds there, under the same names."""
+    from storage.datasets import Source, TooManyFiles  # which load Arrow
+
+    try:
+        found = Source(folder).scan(MOST_FILES)
+    except TooManyFiles:
+        raise BadSettings(f"{folder} is too large for detect: use `saliency run`") from None
+    for text in found.findings.notes():
+        note(text)
+    return found.table.select(["name", "image", "image_problem"]).to_pylist()
+
+
+def _stems(paths: Mapping[str, str]) -> dict[str, str]:
     """An image's extension stays where two names would otherwise collide."""
-    paths = {url: PurePosixPath(file_name(*split_name(url))) for url in urls}
-    stems = Counter(path.stem.casefold() for path in paths.values())
-    names = {
-        url: path.name if stems[path.stem.casefold()] > 1 else path.stem
-        for url, path in paths.items()
-    }
+    stems = {url: splitext(path)[0] for url, path in paths.items()}
+    uses = Counter(map(str.casefold, stems.values()))
+    names = {url: paths[url] if uses[stem.casefold()] > 1 else stem for url, stem in stems.items()}
     taken: dict[str, str] = {}
     for url, name in names.items():
-        _refuse_unless_a_file(url)
         if (other := taken.setdefault(name.casefold(), url)) != url:
             raise BadSettings(
                 f"{without_secrets(other)} and {without_secrets(url)} would both become {name}.*: "
-                "use `saliency run --save-maps`, which keeps subfolders apart"
+                "give a folder that holds both, whose subfolders are kept apart"
             )
     return names
-
-
-def _refuse_unless_a_file(url: str) -> None:
-    if "://" in url or ".zip!/" in url.lower() or (path := Path(url)).is_file():
-        return
-    if path.is_dir():
-        raise BadSettings(f"{url} is a folder: use `saliency run {url} --save-maps`")
-    if not path.exists():
-        raise BadSettings(f"there is no file {url}")
 
 
 def _refuse_to_replace(wanted: Wanted, stems: Mapping[str, str]) -> None:

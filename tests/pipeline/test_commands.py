@@ -108,7 +108,7 @@ def test_failures_are_counted_and_grouped(command):
         ("run data --out data/masks/0000.png", "is a file"),
         ("run data --save-map", "--save-maps"),
         ("fit data -m fused --limit 2", "at least 4"),
-        ("detect data --out maps", "is a folder"),
+        ("detect empty --out maps", "No pictures"),
         ("detect none.png --out maps", "no file"),
         ("detect data/images/0000.png --out maps -m ft -m sr", "one method"),
         ("detect data/images/0000.png --out maps -m none", "unknown method"),
@@ -228,6 +228,26 @@ def test_detect(command):
     saved = decode_map(Folder("maps").read("0000.png"))
     np.testing.assert_array_equal(saved / np.float32(255), detect(picture(0)[0], "ft"))
     command("detect data/images/bad.png --out maps", 1)
+
+
+def test_detect_takes_a_folder_as_a_run_does(command):
+    for name in ("cats/a.jpg", "dogs/a.jpg", "dogs/a.jpeg"):
+        Folder("data").write(f"images/{name}", encode_jpeg(picture(len(name))[0]))
+    Folder("data").write("images/broken.zip", b"no archive")
+    command("run data -m ft --save-maps --out run", 3)
+    saved = Folder("run/maps/ft/1")
+    expected = {entry.name: saved.read(entry.name) for entry in saved.list()}
+    assert {"0000.png", "cats/a.png", "dogs/a.jpg.png", "dogs/a.jpeg.png"} < set(expected)
+    for _ in range(2):  # the second time, its own maps lie among the images
+        assert "broken.zip" in command("detect data -m ft --out data/images/made", 3).err
+        made = Folder("data/images/made")
+        assert {entry.name: made.read(entry.name) for entry in made.list()} == expected
+
+
+def test_detect_refuses_a_folder_that_needs_a_run(command, monkeypatch):
+    monkeypatch.setattr("flows.commands.detect.MOST_FILES", 7)
+    assert "use `saliency run`" in command("detect data -m ft --out maps", 2).err
+    assert not list(Folder("maps").list())
 
 
 def write_maps(pattern, numbers):

@@ -92,10 +92,10 @@ def test_a_link_without_a_version_follows_its_content(tmp_path):
 
 def test_detect_names_a_map_without_the_links_secrets(signed, tmp_path):
     signed.signature = "HUSH.1/2"
-    failed = detect_files([signed.link("0.png"), signed.link("1.png") + "3"], str(tmp_path), "ft")
+    reasons = detect_files([signed.link("0.png"), signed.link("1.png") + "3"], str(tmp_path), "ft")
     assert [path.name for path in tmp_path.iterdir()] == ["0.png"]
-    assert len(failed) == 1
-    assert "HUSH" not in str(failed)
+    assert list(map(bool, reasons.values())) == [False, True]
+    assert "HUSH" not in str(reasons)
 
 
 def test_no_result_that_lies_among_the_photos_is_taken_for_an_input(tmp_path):
