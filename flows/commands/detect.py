@@ -27,7 +27,7 @@ from storage.decoding import picture_size
 from storage.decoding.encode import is_unchanged
 from storage.folder import Folder, absolute
 from storage.folder.inputs import read_input
-from storage.folder.locations import file_name, split_name
+from storage.folder.locations import file_name, is_url, split_name
 from storage.folder.redaction import without_secrets
 
 MOST_WORKERS = 8  # each may hold a whole photograph
@@ -181,7 +181,7 @@ def _find(
     """By their URLs: the images' names, and the problems that show in a listing already."""
     paths, problems = {}, {}
     for url in map(absolute, locations):
-        is_on_disk = "://" not in url and ".zip!/" not in url.lower()
+        is_on_disk = not is_url(url) and ".zip!/" not in url.lower()
         if is_on_disk and not Path(url).exists():
             raise BadSettings(f"there is no file or folder {url}")
         if not (is_on_disk and Path(url).is_dir()):

@@ -32,6 +32,7 @@ from saliency_tasks.registry import DEFAULT_METHOD, parse_method, with_paths_fro
 from saliency_tasks.stage import Stage
 from storage.datasets.manifest import PRIVATE_LINKS
 from storage.folder import Folder
+from storage.folder.locations import is_url
 from storage.folder.redaction import keep_private
 from storage.outputs import Outputs, exists
 
@@ -74,7 +75,7 @@ def fit(
     from_backbone: bool = False,
 ) -> tuple[str, Result]:
     """Write weights to the job's `out`. Gives their path, and their run on the held-out images."""
-    if "://" in job.out:
+    if is_url(job.out):
         raise BadSettings("weights are read from a disk: give a local --out")
     out = Folder(job.out)
     name, params = with_paths_from(".", *parse_method(method))
