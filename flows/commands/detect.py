@@ -218,7 +218,7 @@ def _stems(paths: Mapping[str, str]) -> dict[str, str]:
         if (other := taken.setdefault(name.casefold(), url)) != url:
             raise BadSettings(
                 f"{without_secrets(other)} and {without_secrets(url)} would both become {name}.*: "
-                "give a folder that holds both, whose subfolders are kept apart"
+                "use `saliency run --save-maps` on a folder that holds both"
             )
     return names
 

@@ -244,6 +244,14 @@ def test_detect_takes_a_folder_as_a_run_does(command):
         assert {entry.name: made.read(entry.name) for entry in made.list()} == expected
 
 
+def test_names_that_clash_in_a_folder_are_sent_to_a_run_which_keeps_them_apart(command):
+    for number, name in enumerate(["a.jpg", "a.jpeg", "a.jpg.jpeg"]):
+        Folder("photos").write(name, encode_jpeg(picture(number)[0]))
+    assert "`saliency run --save-maps`" in command("detect photos -m ft --out maps", 2).err
+    command("run photos -m ft --save-maps --out run")
+    assert len(list(Folder("run/maps/ft/1").list())) == 3
+
+
 def test_detect_refuses_a_folder_that_needs_a_run(command, monkeypatch):
     monkeypatch.setattr("flows.commands.detect.MOST_FILES", 7)
     assert "use `saliency run`" in command("detect data -m ft --out maps", 2).err
